@@ -1,0 +1,1 @@
+"""Stream records from sharded data sets."""

@@ -1,0 +1,103 @@
+"""The errors, arranged by what a caller can do about them.
+
+AioshardError
+├── SpecError          mend the spec, the format or the installation
+├── NotFoundError      ┐
+├── AccessError        ├ the store says so
+├── ExistsError        ┘
+├── UnavailableError   try again later
+├── ChangedError       list again
+├── CorruptError       mend the file, or skip
+├── LimitError         raise the limit
+└── StateError         start afresh, or use the data and options of the saved run
+"""
+
+from typing import Any
+
+from aioshard.urls import redact
+
+
+class AioshardError(Exception):
+    """The base of every error. `url` holds no secret; `offset` counts decompressed bytes."""
+
+    def __init__(self, reason: str = "", *, url: str | None = None, offset: int | None = None):
+        super().__init__(reason)
+        self.reason = reason
+        self.url = None if url is None else redact(url)
+        self.offset = offset
+
+    def __str__(self) -> str:
+        place = [self.url] if self.url else []
+        if self.offset is not None:
+            place.append(f"offset {self.offset}")
+        return f"{', '.join(place)}: {self.reason}" if place else self.reason
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.reason,), self.__dict__
+
+
+class SpecError(AioshardError, ValueError):
+    """A malformed spec, an unknown scheme or format, or a missing extra."""
+
+
+class NotFoundError(AioshardError, FileNotFoundError):
+    """A shard, folder or bucket does not exist, or a pattern matches nothing."""
+
+
+class AccessError(AioshardError, PermissionError):
+    """The store refuses the credentials, or there are none."""
+
+
+class ExistsError(AioshardError, FileExistsError):
+    """The target exists already."""
+
+
+class UnavailableError(AioshardError, OSError):
+    """A passing failure. Sources raise it, and callers see it when the retries run out.
+
+    A source sets `throttled` when the store asks for fewer requests, and `retry_after` to the
+    seconds that the store asks us to wait.
+    """
+
+    def __init__(
+        self,
+        reason: str = "",
+        *,
+        url: str | None = None,
+        offset: int | None = None,
+        throttled: bool = False,
+        retry_after: float | None = None,
+    ):
+        super().__init__(reason, url=url, offset=offset)
+        self.throttled = throttled
+        self.retry_after = retry_after
+
+
+class RangeIgnoredError(UnavailableError):
+    """The store answered a range with the whole shard; `fetch` then reads it in one pass."""
+
+
+class ChangedError(AioshardError):
+    """A shard changed after it was listed."""
+
+
+class CorruptError(AioshardError, ValueError):
+    """Data that is cut short, fails a checksum or cannot be decoded."""
+
+
+class LimitError(AioshardError):
+    """A record, payload or pattern is larger than its limit."""
+
+
+class StateError(AioshardError, ValueError):
+    """A state from other data, other options or a later release."""
+
+
+def missing_extra(extra: str, url: str | None = None) -> SpecError:
+    return SpecError(
+        f"this needs the extra aioshard[{extra}]; in a clone, run: pip install '.[{extra}]'",
+        url=url,
+    )

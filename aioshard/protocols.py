@@ -1,0 +1,95 @@
+"""All that a third party writes: a store, a record format or a way to batch."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar, runtime_checkable
+
+from aioshard.errors import CorruptError
+from aioshard.shard import Directory, Shard
+
+T = TypeVar("T")
+B_co = TypeVar("B_co", covariant=True)
+
+
+@runtime_checkable
+class AsyncSource(Protocol):
+    """A store. Each call makes one attempt and raises one of aioshard's errors if it fails.
+
+    `UnavailableError` is retried; any other exception reaches the caller.
+    """
+
+    def scan(
+        self, directory: str, /, *, prefix: str, recursive: bool
+    ) -> AsyncGenerator[list[Shard | Directory], None]:
+        """Give pages, in any order, of the entries whose URL starts with `directory + prefix`.
+
+        `directory` ends with a slash. A recursive scan gives the shards at any depth; otherwise
+        each subfolder is one `Directory`. A folder that does not exist has no entries.
+        """
+
+    async def stat(self, url: str, /) -> Shard | Directory:
+        """Describe exactly this name, or raise `NotFoundError`."""
+
+    def read(self, shard: Shard, start: int, stop: int | None, /) -> AsyncGenerator[bytes, None]:
+        """Give the bytes from `start` up to `stop`, which is exclusive and clamped to the size.
+
+        They come from `shard.version`, or the call raises `ChangedError`.
+        """
+
+    async def aclose(self) -> None: ...
+
+
+@runtime_checkable
+class PagedSource(Protocol):
+    """A private ability: with it, a failed listing goes on from its page instead of its start."""
+
+    async def list_page(
+        self, directory: str, /, *, prefix: str, recursive: bool, token: str | None
+    ) -> tuple[list[Shard | Directory], str | None]:
+        """One page of `scan`, and the token of the next page if there is one."""
+
+
+@dataclass(frozen=True, slots=True)
+class SplitContext:
+    """What a splitter knows about the shard that it is given."""
+
+    shard: Shard
+    max_record: int
+    _skip: Callable[[CorruptError], None] | None = field(default=None, repr=False)
+
+    def corrupt(self, reason: str, offset: int | None = None) -> None:
+        """Raise `CorruptError`, or count a skip and return if the reader skips bad records."""
+        error = CorruptError(reason, url=self.shard.url, offset=offset)
+        if self._skip is None:
+            raise error
+        self._skip(error)
+
+
+@runtime_checkable
+class AsyncSplitter(Protocol[T]):
+    """A record format. An optional `decode(frames)`, list to list, runs after shuffling."""
+
+    def split(
+        self, chunks: AsyncIterator[bytes], context: SplitContext, /
+    ) -> AsyncGenerator[list[T], None]:
+        """Cut one decompressed shard into records, wherever the chunks happen to end."""
+
+
+class Feed(Protocol[T]):
+    """The records that a batch strategy draws from."""
+
+    async def peek(self, n: int, max_wait: float | None = None) -> list[T]:
+        """The next `n` records, which stay in the feed.
+
+        There are fewer only at the end, before a fault, or after `max_wait` seconds. The list is
+        empty only at the end: `peek` waits for the first record however long that takes.
+        """
+
+    def take(self, n: int) -> list[T]:
+        """Remove and give the next `n` records, which `peek` has shown."""
+
+
+class BatchStrategy(Protocol[T, B_co]):
+    """Makes batches. It takes records just before it yields, and keeps none across a yield."""
+
+    def __call__(self, feed: Feed[T], /) -> AsyncGenerator[B_co, None]: ...

@@ -1,0 +1,91 @@
+"""What a listing finds, and where a record lies."""
+
+import os
+from dataclasses import dataclass
+
+from aioshard.errors import ChangedError
+from aioshard.urls import base_name, redact
+
+_set = object.__setattr__
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class Shard:
+    """One file or object. Its URL is literal, never a pattern.
+
+    `version` is whatever the store changes when the content changes. `name` is relative to the
+    folder before any wildcard, so it survives moving the data. A shard that is not `seekable` is
+    read in one pass.
+    """
+
+    url: str
+    size: int | None
+    version: str | None
+    name: str
+    records: int | None
+    seekable: bool
+
+    def __init__(
+        self,
+        url: str | os.PathLike[str],
+        *,
+        size: int | None = None,
+        version: str | None = None,
+        name: str | None = None,
+        records: int | None = None,
+        seekable: bool = True,
+    ) -> None:
+        url = os.fspath(url)
+        if (size is not None and size < 0) or (records is not None and records < 0):
+            raise ValueError("a shard's size and record count cannot be negative")
+        _set(self, "url", url)
+        _set(self, "size", size)
+        _set(self, "version", version)
+        _set(self, "name", base_name(url) if name is None else name)
+        _set(self, "records", records)
+        _set(self, "seekable", seekable)
+
+    def __repr__(self) -> str:
+        return (
+            f"Shard({redact(self.url)!r}, size={self.size}, version={self.version!r}, "
+            f"name={self.name!r}, records={self.records}, seekable={self.seekable})"
+        )
+
+
+class UnpinnedShard(Shard):
+    """A private copy of a shard that came without a version. It adopts the first one it meets."""
+
+    __slots__ = ()
+
+
+def check_unchanged(shard: Shard, *, size: int | None, version: str | None) -> None:
+    """Compare a shard with what the store says now; `None` stands for what it does not say."""
+    if version is not None and shard.version is None and isinstance(shard, UnpinnedShard):
+        _set(shard, "version", version)
+    if (size is not None and shard.size not in (None, size)) or (
+        version is not None and shard.version not in (None, version)
+    ):
+        raise changed(shard)
+
+
+def changed(shard: Shard) -> ChangedError:
+    return ChangedError("the shard changed after it was listed; open it again", url=shard.url)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Directory:
+    """A folder, or a key prefix that acts as one."""
+
+    url: str
+
+    def __repr__(self) -> str:
+        return f"Directory({redact(self.url)!r})"
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """Where a record starts: `offset` in decompressed bytes, `number` from 0 in its shard."""
+
+    shard: Shard
+    offset: int | None
+    number: int | None

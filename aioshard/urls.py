@@ -1,0 +1,53 @@
+"""URLs as text. Only HTTP URLs have a query or escapes: elsewhere `?`, `#` and `%` are letters."""
+
+import re
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_USER_INFO = re.compile(r"(?<=://)([^/:@]*)(:[^/]*)?@")
+_WEB_SCHEMES = ("http", "https")
+_SIGNED_QUERY = re.compile(
+    r"\?(?=(?:[^?]*&)?[\w-]*(?:sig|signature|token|delegation|credential)=)", re.IGNORECASE
+)
+
+
+def scheme_of(url: str) -> str:
+    """The scheme in lower case; `file` for a bare path."""
+    match = _SCHEME.match(url)
+    return match[1].lower() if match else "file"
+
+
+def is_web(url: str) -> bool:
+    return url.startswith(("h", "H")) and scheme_of(url) in _WEB_SCHEMES
+
+
+def split_query(url: str) -> tuple[str, str]:
+    """Cut a URL before the `?` of its query. The second part is empty if it has none."""
+    if "?" not in url:
+        return url, ""
+    if is_web(url):
+        start = url.index("?")
+    elif signed := _SIGNED_QUERY.search(url):
+        start = signed.start()
+    else:
+        return url, ""
+    return url[:start], url[start:]
+
+
+def base_name(url: str) -> str:
+    return split_query(url)[0].rpartition("/")[2]
+
+
+def redact(url: str) -> str:
+    """The URL without its password and query, which is how every message and repr shows it."""
+    address, query = split_query(url)
+    if "@" in address:
+        web = is_web(address)
+
+        def mask(match: re.Match[str]) -> str:
+            if match[2]:
+                return f"{match[1]}:***@"
+            # A lone user name in a web URL is usually a token; in `abfs://` it is the container.
+            return "***@" if web else match[0]
+
+        address = _USER_INFO.sub(mask, address)
+    return address + "?***" if query else address
