@@ -1,0 +1,5 @@
+"""One module a store. A source makes one attempt and classifies the failure."""
+
+from aioshard.sources.registry import Sources
+
+__all__ = ["Sources"]

@@ -1,0 +1,190 @@
+"""Local files. A block is one trip to a thread, which leaves no descriptor open behind it."""
+
+import errno
+import os
+import stat
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing
+from itertools import islice
+from typing import Any
+
+import aiofiles.os
+
+from aioshard.arguments import MIB
+from aioshard.errors import AccessError, AioshardError, NotFoundError, UnavailableError
+from aioshard.shard import Directory, Shard, changed, check_unchanged
+from aioshard.sources.pipes import STANDARD_INPUT, read_once
+from aioshard.tasks import Threads
+
+# Bytes for one trip to a thread, which then costs under a tenth of the copy.
+_BLOCK = 4 * MIB
+# Entries for one trip to a thread.
+_PAGE = 1000
+# What /proc and /sys give as the size of a file whose content is made up as it is read.
+_NOMINAL_SIZES = (0, 4096)
+_MISSING = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
+_REFUSED = (errno.EACCES, errno.EPERM, errno.ENXIO, errno.EBADF, errno.EINVAL)
+
+
+class LocalSource:
+    def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
+        self._executor = threads.executor
+
+    async def scan(
+        self, directory: str, /, *, prefix: str, recursive: bool
+    ) -> AsyncGenerator[list[Shard | Directory], None]:
+        entries = _walk(directory, prefix, recursive)
+        while page := await _next_page(entries, executor=self._executor):
+            yield page
+            if len(page) < _PAGE:
+                return
+
+    async def stat(self, url: str, /) -> Shard | Directory:
+        if url in STANDARD_INPUT:
+            return Shard(url, seekable=False)
+        try:
+            entry: Shard | Directory = await _look_up(url, executor=self._executor)
+        except OSError as error:
+            raise _failure(error, url) from error
+        return entry
+
+    async def read(
+        self, shard: Shard, start: int, stop: int | None, /
+    ) -> AsyncGenerator[bytes, None]:
+        version = None
+        try:
+            while stop is None or start < stop:
+                count = _BLOCK if stop is None else min(_BLOCK, stop - start)
+                found = await _read_block(shard.url, start, count, executor=self._executor)
+                if found is None:
+                    if version or shard.version:
+                        raise changed(shard)
+                    chunks = read_once(_path(shard.url), start, stop, self._executor)
+                    async with aclosing(chunks):
+                        async for chunk in chunks:
+                            yield chunk
+                    return
+                block, status = found
+                if version not in (None, version := _version(status)):
+                    raise changed(shard)
+                check_unchanged(shard, size=status.st_size, version=version)
+                start += len(block)
+                if block:
+                    yield block
+                if not block or start >= status.st_size:
+                    return
+        except OSError as error:
+            raise _failure(error, shard.url) from error
+
+    async def aclose(self) -> None:
+        """Nothing stays open between calls."""
+
+
+def _path(url: str) -> str:
+    if "\0" in url:
+        raise FileNotFoundError(errno.ENOENT, "a name cannot hold a NUL")
+    return url.removeprefix("file://")
+
+
+def _version(status: os.stat_result) -> str:
+    return f"{status.st_ino:x}-{status.st_mtime_ns:x}-{status.st_size:x}"
+
+
+def _failure(error: OSError, url: str) -> AioshardError:
+    reason = error.strerror or type(error).__name__
+    if error.errno in _MISSING:
+        return NotFoundError(f"{reason}; check the path and any link in it", url=url)
+    if error.errno in _REFUSED:
+        return AccessError(f"{reason}; check that this user may read it", url=url)
+    return UnavailableError(reason, url=url)
+
+
+def _has_ranges(path: str, status: os.stat_result) -> bool:
+    """Whether this is a file whose size can be believed."""
+    if not stat.S_ISREG(status.st_mode):
+        return False
+    if status.st_blocks or status.st_size not in _NOMINAL_SIZES:
+        return True
+    try:
+        with open(path, "rb", buffering=0, opener=_open_at_once) as file:
+            content = file.read(status.st_size + 1)
+    except OSError:
+        return True  # Reading it will say what is wrong; a listing need not fail.
+    return content is not None and len(content) == status.st_size
+
+
+def _open_at_once(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
+def _describe(url: str, status: os.stat_result) -> Shard | Directory:
+    if stat.S_ISDIR(status.st_mode):
+        return Directory(url.rstrip("/") + "/")
+    name = url.rpartition("/")[2]
+    if _has_ranges(_path(url), status):
+        return Shard(url, size=status.st_size, version=_version(status), name=name)
+    return Shard(url, name=name, seekable=False)
+
+
+@aiofiles.os.wrap
+def _look_up(url: str) -> Shard | Directory:
+    return _describe(url, os.stat(_path(url)))
+
+
+@aiofiles.os.wrap
+def _read_block(url: str, start: int, count: int) -> tuple[bytes, os.stat_result] | None:
+    """A block and the file's state after reading it; `None` if the file has no ranges."""
+    path = _path(url)
+    # A pipe is not opened just to look: closing it again would end its writer.
+    if path in STANDARD_INPUT or not _has_ranges(path, status := os.stat(path)):
+        return None
+    descriptor = _open_at_once(path, os.O_RDONLY)
+    try:
+        count = min(count, status.st_size - start)
+        return os.pread(descriptor, count, start) if count > 0 else b"", os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@aiofiles.os.wrap
+def _next_page(entries: Iterator[Shard | Directory]) -> list[Shard | Directory]:
+    return list(islice(entries, _PAGE))
+
+
+def _walk(top: str, prefix: str, recursive: bool) -> Iterator[Shard | Directory]:
+    """Holds no descriptor across a yield, so it can be dropped at any point."""
+    pending: list[tuple[str, str, tuple[tuple[int, int], ...]]] = [(top, prefix, ())]
+    while pending:
+        folder, prefix, above = pending.pop()
+        try:
+            status = os.stat(_path(folder))
+            if (identity := (status.st_dev, status.st_ino)) in above:
+                continue  # A link back to a folder that we are inside.
+            names = sorted(os.listdir(_path(folder)))
+        except OSError as error:
+            if error.errno in _MISSING:
+                continue
+            if error.errno in _REFUSED and "/." in folder[len(top) - 1 :]:
+                # A hidden folder is rarely wanted, so it fails only a spec that selects it.
+                yield Shard(folder[:-1])
+                continue
+            raise _failure(error, folder) from error
+        start, slash, deeper = prefix.partition("/")
+        for name in names:
+            if not (name == start if slash else name.startswith(start)):
+                continue
+            entry = _entry(folder + name)
+            if isinstance(entry, Directory) and (recursive or slash):
+                pending.append((entry.url, deeper, (*above, identity)))
+            elif entry is not None and not slash:
+                yield entry
+
+
+def _entry(url: str) -> Shard | Directory | None:
+    try:
+        return _describe(url, os.stat(_path(url)))
+    except OSError as error:
+        if error.errno not in _MISSING and not os.path.islink(_path(url)):
+            raise _failure(error, url) from error
+        # A broken link stays in the listing, and fails whoever reads it. A deleted file is gone.
+        return Shard(url) if os.path.lexists(_path(url)) else None

@@ -1,0 +1,110 @@
+"""Which source serves a URL: the caller's own, then an installed one, then the built-in one."""
+
+import glob
+import importlib.util
+import pkgutil
+import sys
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from aioshard.errors import SpecError, missing_extra
+from aioshard.protocols import AsyncSource
+from aioshard.sources.options import StorageOptions
+from aioshard.sources.stores import ALIASES, STORES
+from aioshard.tasks import Threads
+from aioshard.urls import scheme_of
+
+_GROUP = "aioshard.sources"
+
+
+class Sources:
+    """A client's sources, each made when a URL first needs it."""
+
+    def __init__(
+        self,
+        storage_options: Mapping[str, Any] | None,
+        sources: Mapping[str, AsyncSource] | None,
+        threads: Threads,
+    ) -> None:
+        self._given = _checked(sources)
+        self._options = StorageOptions(
+            storage_options, lambda scheme: scheme in self._given or bool(_installed(scheme))
+        )
+        self._threads = threads
+        self._made: dict[tuple[str, str], AsyncSource] = {}
+        self._closed = False
+
+    def for_url(self, url: str) -> AsyncSource:
+        scheme = scheme_of(url)
+        if scheme not in self._given:
+            scheme = ALIASES.get(scheme, scheme)
+        if scheme in self._given:
+            return self._given[scheme]
+        scope = scheme, self._options.prefix_of(scheme, url)
+        if (source := self._made.get(scope)) is None:
+            source = self._made[scope] = self._make(*scope, url)
+        return source
+
+    def _make(self, scheme: str, prefix: str, url: str) -> AsyncSource:
+        if self._closed:
+            raise RuntimeError("the client is closed")
+        source: AsyncSource
+        if entry := _installed(scheme):
+            source = entry.load()(**self._options.for_plugin(scheme, prefix))
+            return source
+        if (store := STORES.get(scheme)) is None:
+            known = ", ".join(sorted({*STORES, *ALIASES, *self._given}))
+            raise SpecError(
+                f"unknown scheme {scheme!r}; use one of {known}, or add a store with sources=",
+                url=url,
+            )
+        if store.extra and not all(map(_importable, store.needs)):
+            raise missing_extra(store.extra, url)
+        options = self._options.for_store(scheme, prefix)
+        source = pkgutil.resolve_name(store.source)(options, self._threads)
+        return source
+
+    async def aclose(self) -> None:
+        """Close the sources that we made, all of them even if one fails."""
+        self._closed = True
+        async with AsyncExitStack() as stack:
+            while self._made:
+                stack.push_async_callback(self._made.popitem()[1].aclose)
+
+
+def _checked(sources: Mapping[str, AsyncSource] | None) -> dict[str, AsyncSource]:
+    if not isinstance(sources, Mapping | None):
+        raise TypeError("sources must be a dict from scheme to source")
+    checked = {}
+    for scheme, source in (sources or {}).items():
+        if isinstance(source, type) or not all(hasattr(source, n) for n in ("stat", "read")):
+            raise TypeError(f"sources[{scheme!r}] must be an instance of an AsyncSource")
+        checked[scheme.lower().removesuffix("://")] = source
+    return checked
+
+
+def _importable(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ImportError:
+        return False
+
+
+def _installed(scheme: str) -> Any:
+    """The entry point for a scheme, if a package has one."""
+    if scheme in STORES and not _any_installed():
+        return None
+    from importlib.metadata import entry_points
+
+    return next(iter(entry_points(group=_GROUP, name=scheme)), None)
+
+
+def _any_installed() -> bool:
+    """A tenth of the cost of `importlib.metadata`, which every process would otherwise pay."""
+    for folder in sys.path:
+        for path in glob.glob(f"{glob.escape(str(folder) or '.')}/*-info/entry_points.txt"):
+            with suppress(OSError), open(path, "rb") as file:
+                if f"[{_GROUP}]".encode() in file.read():
+                    return True
+    return False

@@ -1,0 +1,87 @@
+"""Values that many requests wait for and one of them makes: tokens, addresses, clients."""
+
+import asyncio
+import inspect
+import math
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, TypeVar
+
+from aioshard.errors import SpecError
+from aioshard.sources.stores import token as checked_token
+from aioshard.tasks import Tasks, Threads
+
+T = TypeVar("T")
+
+
+class Shared(Generic[T]):
+    """Made once for all who wait, and again after a failure, `discard` or `lifetime` seconds.
+
+    The making is a task of `tasks`, so one cancelled request does not fail the others.
+    """
+
+    def __init__(
+        self, make: Callable[[], Coroutine[Any, Any, T]], tasks: Tasks, lifetime: float = math.inf
+    ) -> None:
+        self._make = make
+        self._tasks = tasks
+        self._lifetime = lifetime
+        self._making: asyncio.Task[T] | None = None
+        self._expires = -math.inf
+        self.latest: T | None = None
+
+    async def get(self) -> T:
+        if time.monotonic() < self._expires:
+            return self.latest  # type: ignore[return-value]
+        if self._making is None or self._making.done():
+            self._making = self._tasks.spawn(self._keep())
+        making = self._making
+        await asyncio.wait([making])
+        return making.result()
+
+    async def _keep(self) -> T:
+        self.latest = value = await self._make()
+        self._expires = time.monotonic() + self._lifetime
+        return value
+
+    def discard(self, stale: T) -> None:
+        """Have the next `get` make another, unless `stale` has been replaced already."""
+        if stale is self.latest:
+            self._expires = -math.inf
+
+
+class Issued:
+    """One answer of a token's function. Its identity tells it from an equal, later answer."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+class Token(Shared[Issued]):
+    """A token, or a sync or async function that gives one.
+
+    When the store refuses a `renewable` token, `discard` it and `get` again: the function is
+    called once, however many requests were refused.
+    """
+
+    def __init__(self, given: str | Callable[[], Any], tasks: Tasks, threads: Threads) -> None:
+        super().__init__(self._issue, tasks)
+        self._given = given
+        self._threads = threads
+        self.renewable = callable(given)
+
+    async def _issue(self) -> Issued:
+        if isinstance(self._given, str):
+            return Issued(self._given)
+        if inspect.iscoroutinefunction(self._given):
+            answer = self._given()
+        else:
+            answer = await self._threads.run(self._given)
+        if inspect.isawaitable(answer):
+            answer = await answer
+        try:
+            return Issued(checked_token(answer if isinstance(answer, str) else None))
+        except TypeError as wanted:
+            raise SpecError(f"the token's function must return {wanted}") from None

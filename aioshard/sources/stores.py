@@ -1,0 +1,127 @@
+"""The built-in stores and the options that each takes. A new store is one more entry."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+# Checks an option's value and gives it in its usual form, or raises TypeError with what it must be.
+Kind = Callable[[Any], Any]
+# A nested table stands for an option that is itself a dict of options.
+Kinds = Mapping[str, "Kind | Kinds"]
+
+# The command line gives every value as text.
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value.isprintable():
+        raise TypeError("one line of text")
+    return value
+
+
+def flag(value: Any) -> bool:
+    if (found := _FLAGS.get(str(value).lower())) is None:
+        raise TypeError("True or False")
+    return found
+
+
+def token(value: Any) -> Any:
+    # A token that was read from a file usually ends with a line end.
+    return value if callable(value) else text(value.strip() if isinstance(value, str) else value)
+
+
+def secret_bytes(value: Any) -> str | bytes:
+    if not isinstance(value, str | bytes):
+        raise TypeError("bytes or text")
+    return value
+
+
+def text_table(value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping) or not all(
+        isinstance(part, str) and part.isprintable() for pair in value.items() for part in pair
+    ):
+        raise TypeError("a dict whose names and values are each one line of text")
+    return dict(value)
+
+
+def trust(value: Any) -> bool | str:
+    if not isinstance(value, bool | str | os.PathLike):
+        raise TypeError("True, False or the path of a CA bundle")
+    return _FLAGS.get(str(value).lower(), str(value))
+
+
+def choice(*names: str) -> Kind:
+    def check(value: Any) -> Any:
+        if value not in names:
+            raise TypeError(" or ".join(map(repr, names)))
+        return value
+
+    return check
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """`source` is `module:class`, and is called with the options and the client's threads."""
+
+    source: str
+    options: Kinds = field(default_factory=dict)
+    extra: str | None = None
+    needs: tuple[str, ...] = ()
+
+
+_WEB = Store(
+    "aioshard.sources.http:HttpSource", {"headers": text_table, "token": token, "verify": trust}
+)
+
+STORES: Mapping[str, Store] = {
+    "file": Store("aioshard.sources.local:LocalSource"),
+    "http": _WEB,
+    "https": _WEB,
+    "s3": Store(
+        "aioshard.sources.s3.source:S3Source",
+        {
+            "endpoint_url": text,
+            "key": text,
+            "secret": text,
+            "token": token,
+            "anon": flag,
+            "profile": text,
+            "region_name": text,
+            "requester_pays": flag,
+            "use_ssl": flag,
+            "verify": trust,
+            "client_kwargs": {
+                "endpoint_url": text,
+                "aws_access_key_id": text,
+                "aws_secret_access_key": text,
+                "aws_session_token": token,
+                "region_name": text,
+                "use_ssl": flag,
+                "verify": trust,
+            },
+            "config_kwargs": {
+                "region_name": text,
+                "signature_version": text,
+                "proxies": text_table,
+                "use_dualstack_endpoint": flag,
+                "use_fips_endpoint": flag,
+                "s3": {
+                    "addressing_style": choice("auto", "path", "virtual"),
+                    "use_accelerate_endpoint": flag,
+                    "use_arn_region": flag,
+                },
+            },
+            "s3_additional_kwargs": {
+                "ExpectedBucketOwner": text,
+                "SSECustomerAlgorithm": text,
+                "SSECustomerKey": secret_bytes,
+            },
+        },
+        extra="s3",
+        needs=("aiobotocore", "botocore"),
+    ),
+}
+
+# Further names of a scheme. They share its options and its connections.
+ALIASES: Mapping[str, str] = {"s3a": "s3"}
