@@ -1,8 +1,58 @@
+import os
+import tempfile
+import uuid
+from pathlib import Path
+
 import pytest
 
-pytest_plugins = []
+from aioshard.testing import FarStore
+from tests.servers import need
+from tests.servers.minio import Bucket, run_minio
+
+GOLDEN = Path(__file__).resolve().parents[2] / "shared" / "golden"
+
+
+def pytest_configure(config):
+    """Keep the tests, and the processes that they start, from the user's accounts and proxies."""
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    for name in list(os.environ):
+        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+            patch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        patch.setenv(name, os.devnull)
+    patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def golden():
+    """The folder of files from each format's real writer."""
+    need(GOLDEN.is_dir(), "../shared/golden is absent")
+    return GOLDEN
+
+
+@pytest.fixture
+def far(tmp_path_factory):
+    """A far store without delays, over the empty folder `far.folder`."""
+    with FarStore(tmp_path_factory.mktemp("far")) as store:
+        yield store
+
+
+@pytest.fixture(scope="session")
+def minio():
+    # Not pytest's temporary folder, which outlives the run: tests upload gigabytes.
+    with tempfile.TemporaryDirectory(prefix="minio-") as folder, run_minio(Path(folder)) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(minio):
+    """An empty bucket in MinIO."""
+    name = f"test-{uuid.uuid4().hex[:12]}"
+    minio.client.create_bucket(Bucket=name)
+    return Bucket(minio, name)
