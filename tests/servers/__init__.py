@@ -34,11 +34,7 @@ def need_package(name):
 
 def need_server(name):
     __tracebackhide__ = True
-    need(is_installed(name), f"{name} is not installed: run `make servers`")
-
-
-def is_installed(name):
-    return (INSTALLED / name / "installed").exists()
+    need((INSTALLED / name / "installed").exists(), f"{name} is not installed: run `make servers`")
 
 
 @contextmanager

@@ -1,0 +1,64 @@
+"""What a job is. Timed processes import this, so it stays light."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+ROOT = Path(__file__).resolve().parents[2]
+# obstore insists on trusted roots even for plain HTTP. One is far cheaper than the system's.
+SPARE_CA = ROOT / ".bench" / "spare-ca.pem"
+
+BATCH = 1024
+WINDOWS = (16, 32, 64, 96, 128, 192, 256, 512)
+FAR = {"first_byte": 0.03, "connect": 0.01, "connection_rate": "90MB", "link_rate": "1250MB"}
+
+
+class Data(Protocol):
+    name: str
+    """Its folder in the bucket. Generated data is kept by this name: other data needs another."""
+
+    def write(self, folder: Path) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """`ours` and `peer` name, as "module:function" in `sides`, an `async (Setting, Tally)`."""
+
+    name: str
+    data: Data
+    ours: str
+    peer: str
+    expected: Callable[[Path], list[int]]
+    """The right `Tally.result()`, from the data's folder."""
+    min_ratio: float | None = None
+    max_megabytes: float | None = None
+    tls: bool = False
+    store: Mapping[str, Any] = field(default_factory=FAR.copy)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a side is told."""
+
+    prefix: str
+    storage_options: dict[str, Any]
+    window: int | None = None
+
+
+class Tally:
+    """Checks count and order from a sample of each batch, at too low a cost to sway the race."""
+
+    def __init__(self):
+        self._records = self._batches = self._digest = 0
+
+    def add(self, lines):
+        self._records += len(lines)
+        self._batches += 1
+        # A generated line starts with its number. Every shard has more than 64 lines.
+        sample = b"".join([line[:12] for line in lines[::64]])
+        self._digest = zlib.crc32(sample + lines[-1], self._digest)
+
+    def result(self):
+        return [self._records, self._batches, self._digest]

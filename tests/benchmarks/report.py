@@ -1,0 +1,33 @@
+"""The table of results."""
+
+import rich.box
+from rich.console import Console
+from rich.table import Column, Table
+
+from tests.benchmarks.race import label_of
+
+NUMBERS = ("Time s", "MB/s", "CPU s", "Peak MB", "Requests", "Store CPU s", "Speed")
+
+
+def report(outcomes):
+    numbers = (Column(title, justify="right") for title in NUMBERS)
+    table = Table("Job", "Reader", *numbers, "Target", "Verdict", box=rich.box.MARKDOWN)
+    for outcome in outcomes:
+        job, size = outcome.job, outcome.size
+        targets = [f"≥ {job.min_ratio}×"] if job.min_ratio else []
+        targets += [f"≤ {job.max_megabytes} MB"] if job.max_megabytes else []
+        verdict = f"{outcome.ratio:.2f}×", ", ".join(targets), "met" if outcome.met else "MISSED"
+        table.add_row(job.name, label_of(job, None), *cells(outcome.ours, size), *verdict)
+        table.add_row("", label_of(job, outcome.window), *cells(outcome.peer, size))
+    Console(width=160).print(table)
+
+
+def cells(figures, size):
+    return (
+        f"{figures.seconds:.2f}",
+        f"{size / figures.seconds / 1e6:,.0f}",
+        f"{figures.cpu_seconds:.2f}",
+        f"{figures.megabytes:,.0f}",
+        f"{figures.requests:,.0f}",
+        f"{figures.store_cpu_seconds:.2f}",
+    )

@@ -1,0 +1,82 @@
+"""Time one side of one job in this process, and print the figures as JSON."""
+
+import argparse
+import asyncio
+import json
+import os
+import pkgutil
+import re
+import resource
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.benchmarks.job import SPARE_CA, Setting, Tally
+from tests.benchmarks.jobs import JOBS
+
+
+class TimedTally(Tally):
+    """Notes when the last batch came, so that closing the client is not timed."""
+
+    def add(self, lines):
+        super().add(lines)
+        self.last = time.perf_counter()
+
+
+def isolate(ca_file):
+    """No account or proxy of the user's, and the same trusted roots for every side."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "SSL_CERT_")) or name.lower().endswith("_proxy"):
+            del os.environ[name]
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        SSL_CERT_FILE=ca_file or str(SPARE_CA),
+    )
+
+
+async def measure(side, setting):
+    tally, loaded = TimedTally(), set(sys.modules)
+    began, cpu_before = time.perf_counter(), time.process_time()
+    await side(setting, tally)
+    return {
+        "seconds": tally.last - began,
+        "cpu_seconds": time.process_time() - cpu_before,
+        "megabytes": peak_memory() / 1e6,
+        "tally": tally.result(),
+        "late_imports": sorted(sys.modules.keys() - loaded),
+    }
+
+
+def peak_memory():
+    # Not getrusage, whose peak starts from the parent's.
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=JOBS)
+    parser.add_argument("--window", type=int, help="run the peer, at this window")
+    parser.add_argument("--store", type=json.loads, help="a running store's storage options")
+    arguments = parser.parse_args()
+    job = JOBS[arguments.job]
+    side = pkgutil.resolve_name(
+        f"tests.benchmarks.sides.{job.peer if arguments.window else job.ours}"
+    )
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with ExitStack() as stack:
+        options = arguments.store
+        if not options:
+            from tests.benchmarks.stage import serve
+
+            _, options = stack.enter_context(serve(job))
+        isolate(options.get("verify"))
+        setting = Setting(f"{job.data.name}/", options, arguments.window)
+        print(json.dumps(asyncio.run(measure(side, setting))))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""A job's data and servers."""
+
+import os
+import shutil
+import sys
+from contextlib import ExitStack, contextmanager
+
+import trustme
+
+from aioshard.testing import FarStore
+from tests.benchmarks.job import ROOT, SPARE_CA
+from tests.servers.tls import tls_front
+
+BUCKET = ROOT / ".bench" / "data"
+
+
+def prepare(data):
+    """The folder of `data`, which is generated on first use."""
+    folder = BUCKET / data.name
+    if not folder.exists():
+        print(f"Generating {folder.relative_to(ROOT)}", file=sys.stderr)
+        draft = folder.with_name(f"{data.name}.partial")
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        data.write(draft)
+        os.sync()  # Or writing back would compete with the first runs.
+        draft.rename(folder)
+    return folder
+
+
+@contextmanager
+def serve(job):
+    """A store and its `storage_options`. Each run gets new servers, with no warm connections."""
+    prepare(job.data)
+    if not SPARE_CA.exists():
+        trustme.CA().cert_pem.write_to_path(SPARE_CA)
+    with ExitStack() as stack:
+        store = stack.enter_context(FarStore(BUCKET, **job.store))
+        options = store.storage_options
+        if job.tls:
+            front = stack.enter_context(tls_front(store.endpoint))
+            options |= {"endpoint_url": front.endpoint, "verify": front.ca_file}
+        yield store, options
