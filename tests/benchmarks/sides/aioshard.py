@@ -1,7 +1,13 @@
 """aioshard, with its defaults."""
 
+import importlib
+
 import aioshard
 from tests.benchmarks.job import BATCH
+
+# These load on first use, and no side's imports are timed. The race names any that this misses.
+for name in ("aioshard.sources.s3.source", "anyio._backends._asyncio"):
+    importlib.import_module(name)
 
 
 async def lines(setting, tally):
