@@ -1,0 +1,119 @@
+"""Specs of every type, alone or in a list."""
+
+import os
+from collections.abc import Iterable, Mapping, Set
+
+from aioshard.errors import SpecError
+from aioshard.fetch import Fetcher
+from aioshard.resolve.listing import Lister
+from aioshard.resolve.names import Found, as_list, look_up
+from aioshard.resolve.places import STDIN, Places
+from aioshard.resolve.strings import Strings
+from aioshard.shard import Shard
+from aioshard.specs.manifest import Manifest, Spec, parse_manifest
+from aioshard.tasks import gather
+
+_Item = str | Shard | Manifest
+
+
+def check_spec(spec: Spec) -> Spec:
+    """Refuse a wrong type at the call, and copy an iterable, which could change or run out."""
+    items = _items(spec)
+    return items[0] if isinstance(spec, _Item | os.PathLike) else items
+
+
+def _items(spec: object) -> list[_Item]:
+    if isinstance(spec, Set):
+        raise TypeError("a set has no order; pass sorted(...) of it as the spec")
+    if isinstance(spec, _Item | os.PathLike | bytes | bytearray | Mapping):
+        return [_item(spec)]
+    return [_item(item) for item in (spec if isinstance(spec, Iterable) else [spec])]
+
+
+def _item(item: object) -> _Item:
+    if isinstance(item, _Item):
+        return item
+    if isinstance(item, os.PathLike):
+        return os.fsdecode(item)
+    raise TypeError(
+        "a spec is a string, a path, a Shard, a Manifest or a list of these, "
+        f"not {type(item).__name__}"
+    )
+
+
+async def resolve(spec: Spec, fetcher: Fetcher, *, missing_ok: bool = False) -> list[Shard]:
+    """The shards in reading order. Only one that is named outright each time can come twice."""
+    items = _items(spec)
+    lister, places = Lister(fetcher, missing_ok=missing_ok), Places()
+    texts = [item for item in items if isinstance(item, str)]
+    given = [item for item in items if isinstance(item, Shard)]
+    manifests = [item for item in items if isinstance(item, Manifest)]
+    of_texts, of_given, *of_manifests = await gather(
+        Strings(lister, places).resolve(texts),
+        _complete(lister, places, given),
+        *(_read_manifest(lister, places, manifest) for manifest in manifests),
+    )
+    next_text, next_given, next_manifest = iter(of_texts), iter(of_given), iter(of_manifests)
+    found: list[Found] = []
+    for item in items:
+        if isinstance(item, Manifest):
+            found += next(next_manifest)
+        else:
+            found.append(next(next_text if isinstance(item, str) else next_given))
+        await lister.turns.share()
+    return as_list(found[0]) if len(found) == 1 else await _without_overlap(lister, found)
+
+
+async def _without_overlap(lister: Lister, found: list[Found]) -> list[Shard]:
+    shards = []
+    named: set[str] = set()
+    matched: set[str] = set()
+    for group in found:
+        outright = isinstance(group, Shard)
+        for shard in as_list(group):
+            if shard.url not in matched and (outright or shard.url not in named):
+                shards.append(shard)
+                (named if outright else matched).add(shard.url)
+            await lister.turns.share()
+    return shards
+
+
+async def _complete(lister: Lister, places: Places, shards: Iterable[Shard]) -> list[Found]:
+    """Give each shard its full URL, and look up those without a size."""
+    found: list[Found] = []
+    unsized: dict[int, Shard] = {}
+    for shard in shards:
+        if shard.url == STDIN:
+            shard = _at(STDIN, shard, size=shard.size, version=None, seekable=False)
+        elif (url := places.url(shard.url)) != shard.url:
+            shard = _at(url, shard, size=shard.size, version=shard.version, seekable=shard.seekable)
+        if shard.size is None and shard.url != STDIN:
+            unsized[len(found)] = shard
+        found.append(shard)
+        await lister.turns.share()
+    answers = await look_up(lister, [shard.url for shard in unsized.values()], folders=False)
+    for (place, shard), answer in zip(unsized.items(), answers, strict=True):
+        if isinstance(answer, Shard):
+            version, seekable = shard.version or answer.version, shard.seekable and answer.seekable
+            answer = _at(answer.url, shard, size=answer.size, version=version, seekable=seekable)
+        found[place] = answer
+        await lister.turns.share()
+    return found
+
+
+def _at(url: str, shard: Shard, *, size: int | None, version: str | None, seekable: bool) -> Shard:
+    """A shard that keeps the name and the count that the caller gave it."""
+    name, records = shard.name, shard.records
+    return Shard(url, size=size, version=version, name=name, records=records, seekable=seekable)
+
+
+async def _read_manifest(lister: Lister, places: Places, manifest: Manifest) -> list[Found]:
+    url = places.url(manifest.url)  # For standard input, this puts names in the working folder.
+    if manifest.url == STDIN:
+        file = Shard(STDIN, seekable=False)
+    elif isinstance(entry := await lister.fetcher.stat(url), Shard):
+        file = entry
+    else:
+        raise SpecError("a manifest is a file, and this is a folder", url=url)
+    data = await lister.fetcher.read_all(file)
+    return await _complete(lister, places, parse_manifest(data, url))

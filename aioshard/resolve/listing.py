@@ -1,0 +1,159 @@
+"""Asking a store what it holds, in few requests."""
+
+import bisect
+import itertools
+import os
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from typing import Any, TypeVar
+
+from aioshard.errors import SpecError
+from aioshard.fetch import Fetcher
+from aioshard.shard import Directory, Shard
+from aioshard.specs.litter import is_data, table_at
+from aioshard.specs.origins import folder_of, is_local, split_origin
+from aioshard.tasks import Turns, gather
+from aioshard.urls import split_query
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+# Up to this many folders are listed at once, in one round trip. Past it, one recursive listing of
+# their parent takes fewer requests on an object store, where folders cost nothing to cross.
+MANY_FOLDERS = 32
+
+# Bounds the tasks of a huge list. The fetcher limits the requests themselves.
+_AT_ONCE = 512
+
+
+async def each(function: Callable[[A], Coroutine[Any, Any, T]], items: Iterable[A]) -> list[T]:
+    """Concurrent results, in order. The earliest item to fail raises."""
+    results: list[T] = []
+    rest = iter(items)
+    while group := list(itertools.islice(rest, _AT_ONCE)):
+        results += await gather(*map(function, group))
+    return results
+
+
+def common_prefix(texts: Iterable[str]) -> str:
+    return os.path.commonprefix(list(texts))  # noqa: RUF071 (a listing's prefix is any letters)
+
+
+def renamed(shard: Shard, name: str) -> Shard:
+    if name == shard.name:
+        return shard
+    return Shard(
+        shard.url,
+        size=shard.size,
+        version=shard.version,
+        name=name,
+        records=shard.records,
+        seekable=shard.seekable,
+    )
+
+
+class Listing:
+    """The answer to one scan, sorted. The URLs of folders end with a slash."""
+
+    def __init__(self, shards: dict[str, Shard], folders: set[str], *, recursive: bool) -> None:
+        self.recursive = recursive
+        self._shards = shards
+        self._urls = sorted([*shards, *folders])
+
+    def starting(self, start: str) -> list[str]:
+        first = bisect.bisect_left(self._urls, start)
+        last = bisect.bisect_right(self._urls, start, first, key=lambda url: url[: len(start)])
+        return self._urls[first:last]
+
+    def shard(self, url: str) -> Shard | None:
+        shard = self._shards.get(url)
+        # Some tools mark a folder with an empty object of the same name.
+        if shard is not None and shard.size == 0 and self.has_folder(url + "/"):
+            return None
+        return shard
+
+    def has_folder(self, folder: str) -> bool:
+        first = bisect.bisect_left(self._urls, folder)
+        return first < len(self._urls) and self._urls[first].startswith(folder)
+
+
+class Lister:
+    """The fetcher, with what every part of one resolution shares."""
+
+    def __init__(self, fetcher: Fetcher, *, missing_ok: bool) -> None:
+        self.fetcher = fetcher
+        self.missing_ok = missing_ok
+        self.turns = Turns()
+
+    def can_list(self, url: str) -> bool:
+        # A listing has no place for the query that opens the URL.
+        return self.fetcher.can_list(url) and (is_local(url) or not split_query(url)[1])
+
+    async def scan(self, start: str, *, recursive: bool) -> Listing:
+        """All whose URL starts with `start`."""
+        folder = folder_of(start)
+        shards: dict[str, Shard] = {}
+        folders: set[str] = set()
+        try:
+            found = await self.fetcher.scan(
+                folder, prefix=start[len(folder) :], recursive=recursive
+            )
+        except FileNotFoundError:
+            if not self.missing_ok:
+                raise
+            found = []
+        for entry in found:
+            if entry.url.endswith("/"):
+                folders.add(entry.url)
+            elif isinstance(entry, Directory):
+                folders.add(entry.url + "/")
+            else:
+                shards[entry.url] = entry
+            await self.turns.share()
+        return Listing(shards, folders, recursive=recursive)
+
+    async def scan_together(self, starts: Mapping[str, str]) -> dict[str, Listing]:
+        """One recursive listing for each store that holds many of these folders, by folder."""
+        stores: dict[str, list[str]] = {}
+        for folder in starts:
+            stores.setdefault(split_origin(folder)[0], []).append(folder)
+            await self.turns.share()
+
+        async def cover(folders: list[str]) -> dict[str, Listing]:
+            try:
+                listing = await self.scan(
+                    common_prefix(map(starts.__getitem__, folders)), recursive=True
+                )
+            except PermissionError:
+                return {}  # A policy may allow the folders and not their parent.
+            return dict.fromkeys(folders, listing)
+
+        crowded = [
+            group for origin, group in stores.items() if origin and len(group) > MANY_FOLDERS
+        ]
+        covers = await each(cover, crowded)
+        return {folder: listing for covered in covers for folder, listing in covered.items()}
+
+    async def contents(self, folder: str, listing: Listing | None = None) -> list[Shard] | None:
+        """The data below a folder, sorted; `None` if nothing at all is there."""
+        if listing is None or not listing.recursive:
+            listing = await self.scan(folder, recursive=True)
+        urls = listing.starting(folder)
+        shards = []
+        for url in urls:
+            name = url[len(folder) :]
+            refuse_table(folder, name)
+            if is_data(name) and (shard := listing.shard(url)):
+                shards.append(renamed(shard, name))
+            await self.turns.share()
+        return shards if urls else None
+
+
+def refuse_table(folder: str, name: str) -> None:
+    if table := table_at(name):
+        kind, place = table
+        raise SpecError(
+            f"this is {'an' if kind == 'Iceberg' else 'a'} {kind} table, whose folder also holds "
+            f"deleted and replaced rows; get its live files from a library for {kind} and pass "
+            "those as a list",
+            url=folder + place,
+        )

@@ -1,0 +1,24 @@
+"""The start of a URL, up to its path. Wildcards and `@N` have no meaning there."""
+
+import re
+
+_ORIGIN = re.compile(r"(?!file://)[a-z][a-z0-9+.-]+://[^/]*/?", re.IGNORECASE)
+
+
+def split_origin(address: str) -> tuple[str, str]:
+    """`s3://bucket/a/b` gives `s3://bucket/` and `a/b`. A local path has an empty origin."""
+    match = _ORIGIN.match(address)
+    return (match[0], address[match.end() :]) if match else ("", address)
+
+
+def is_local(address: str) -> bool:
+    return _ORIGIN.match(address) is None
+
+
+def folder_of(address: str) -> str:
+    """All up to and including the last slash."""
+    return address[: address.rfind("/") + 1]
+
+
+def without_file_scheme(path: str) -> str:
+    return path[7:] if path[:7].lower() == "file://" else path
