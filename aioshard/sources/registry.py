@@ -6,7 +6,7 @@ import pkgutil
 import sys
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
-from typing import Any
+from typing import Any, cast
 
 from aioshard.errors import SpecError, missing_extra
 from aioshard.protocols import AsyncSource
@@ -49,10 +49,8 @@ class Sources:
     def _make(self, scheme: str, prefix: str, url: str) -> AsyncSource:
         if self._closed:
             raise RuntimeError("the client is closed")
-        source: AsyncSource
         if entry := _installed(scheme):
-            source = entry.load()(**self._options.for_plugin(scheme, prefix))
-            return source
+            return cast(AsyncSource, entry.load()(**self._options.for_plugin(scheme, prefix)))
         if (store := STORES.get(scheme)) is None:
             known = ", ".join(sorted({*STORES, *ALIASES, *self._given}))
             raise SpecError(
@@ -62,8 +60,7 @@ class Sources:
         if store.extra and not all(map(_importable, store.needs)):
             raise missing_extra(store.extra, url)
         options = self._options.for_store(scheme, prefix)
-        source = pkgutil.resolve_name(store.source)(options, self._threads)
-        return source
+        return cast(AsyncSource, pkgutil.resolve_name(store.source)(options, self._threads))
 
     async def aclose(self) -> None:
         """Close the sources that we made, all of them even if one fails."""

@@ -44,10 +44,12 @@ class Shared(Generic[T]):
         self._expires = time.monotonic() + self._lifetime
         return value
 
-    def discard(self, stale: T) -> None:
-        """Have the next `get` make another, unless `stale` has been replaced already."""
-        if stale is self.latest:
-            self._expires = -math.inf
+    def discard(self, stale: T) -> bool:
+        """Have the next `get` make another. False if someone has seen to that already."""
+        if stale is not self.latest or self._expires == -math.inf:
+            return False
+        self._expires = -math.inf
+        return True
 
 
 class Issued:

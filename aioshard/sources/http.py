@@ -1,0 +1,139 @@
+"""Any web server. It cannot list, so each shard is named, by itself or by braces or `@N`."""
+
+import base64
+import re
+import string
+from collections.abc import AsyncGenerator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
+
+from aioshard.errors import AccessError, SpecError
+from aioshard.shard import Directory, Shard
+from aioshard.sources.shared import Shared, Token
+from aioshard.sources.wire.general import General
+from aioshard.sources.wire.proxies import proxy_for
+from aioshard.sources.wire.ranges import ANSWERS, describe, read_range
+from aioshard.sources.wire.replies import Reply, refusal
+from aioshard.sources.wire.tls import make_context
+from aioshard.tasks import Tasks, Threads
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MAX_REDIRECTS = 10
+_PORTS = {"http": 80, "https": 443}
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
+# These decide which bytes come, so the caller's `headers` cannot set them.
+_OUR_HEADERS = ("range", "if-match", "if-range", "accept-encoding")
+
+
+class _Target(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+    netloc: str
+    address: str
+    login: dict[str, str]
+
+    def may_see_secrets_of(self, first: "_Target") -> bool:
+        upgraded = (first.scheme, first.port, self.scheme, self.port) == ("http", 80, "https", 443)
+        return self[:3] == first[:3] or (self.host == first.host and upgraded)
+
+
+class HttpSource:
+    can_list = False
+
+    def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
+        self._tasks = Tasks()
+        verify = options.get("verify", True)
+        context = Shared(partial(threads.run, make_context, verify), self._tasks)
+        self._transport = General(context, self._tasks, threads)
+        self._headers = {
+            name.lower(): value
+            for name, value in options.get("headers", {}).items()
+            if name.lower() not in _OUR_HEADERS
+        }
+        given = options.get("token")
+        self._token = Token(given, self._tasks, threads) if given else None
+
+    def scan(
+        self, directory: str, /, *, prefix: str, recursive: bool
+    ) -> AsyncGenerator[list[Shard | Directory], None]:
+        raise SpecError(
+            "a web server cannot be listed; name the shards with braces, @N or a Manifest",
+            url=directory,
+        )
+
+    async def stat(self, url: str, /) -> Shard:
+        # A presigned URL is signed for GET alone, so a HEAD would be refused.
+        return await describe(self._get, url, {"range": "bytes=0-0"})
+
+    def read(self, shard: Shard, start: int, stop: int | None, /) -> AsyncGenerator[bytes, None]:
+        return read_range(self._get, shard, start, stop)
+
+    async def aclose(self) -> None:
+        await self._tasks.aclose()
+        await self._transport.aclose()
+
+    async def _get(self, url: str, headers: dict[str, str]) -> Reply:
+        token, renewed = self._token, False
+        while True:
+            secrets = self._headers
+            if token:
+                issued = await token.get()
+                secrets = secrets | {"authorization": f"Bearer {issued.text}"}
+            reply = await self._follow(url, headers, secrets)
+            if reply.status in ANSWERS:
+                return reply
+            reply.close()
+            if renewed or reply.status not in (401, 403) or not (token and token.renewable):
+                raise refusal(reply.status, reply.headers, url)
+            token.discard(issued)
+            renewed = True
+
+    async def _follow(self, url: str, headers: dict[str, str], secrets: dict[str, str]) -> Reply:
+        first = target = _target(url)
+        if first is None or target is None:
+            raise SpecError("this is not a valid web address", url=url)
+        secrets = secrets | first.login
+        for _ in range(_MAX_REDIRECTS + 1):
+            if not target.may_see_secrets_of(first):
+                secrets = {}
+            proxy = proxy_for(target.scheme, target.netloc)
+            request = secrets | target.login | headers
+            reply = await self._transport.send("GET", target.address, request, proxy, url)
+            if reply.status not in _REDIRECTS or "location" not in reply.headers:
+                return reply
+            reply.close()
+            following = _target(reply.headers["location"], target.address)
+            if following is None:
+                raise AccessError("the server redirects to what is not a web address", url=url)
+            if (target.scheme, following.scheme) == ("https", "http"):
+                raise AccessError("the server redirects from HTTPS to plain HTTP", url=url)
+            target = following
+        raise AccessError(f"the server redirects more than {_MAX_REDIRECTS} times", url=url)
+
+
+def _target(url: str, base: str = "") -> _Target | None:
+    """Escapes only what cannot be sent, since a signature may cover the rest as it is written."""
+    if _CONTROLS.search(url):
+        return None
+    try:
+        parts = urlsplit(url)
+        if not parts.scheme:
+            parts = urlsplit(urljoin(base, url))
+        if parts.scheme not in _PORTS or not parts.hostname:
+            return None
+        port = parts.port or _PORTS[parts.scheme]
+        user, _, netloc = parts.netloc.rpartition("@")
+        if not netloc.isascii():
+            netloc = f"{parts.hostname.encode('idna').decode()}:{port}"
+        path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        path = quote(path, safe=string.punctuation, errors="surrogateescape")
+    except ValueError:
+        return None
+    login = {}
+    if user:
+        pair = unquote_to_bytes(user if ":" in user else f"{user}:")
+        login["authorization"] = f"Basic {base64.b64encode(pair).decode()}"
+    address = f"{parts.scheme}://{netloc}{path}"
+    return _Target(parts.scheme, parts.hostname, port, netloc, address, login)

@@ -1,0 +1,30 @@
+"""The requests that both paths can send, and the names in them."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from aioshard.errors import SpecError
+
+_NAME = re.compile(r"[A-Za-z0-9._:-]{1,255}")
+_ARN = re.compile(r"arn:[\w:-]+?(?:[:/]outpost[:/][\w-]+)?[:/]accesspoint[:/][\w.-]+", re.ASCII)
+
+
+class Call(NamedTuple):
+    """A call with a `query` is a listing. `url` names it in errors."""
+
+    method: str
+    url: str
+    bucket: str
+    key: str
+    headers: Mapping[str, str]
+    query: Mapping[str, str] | None = None
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """The bucket, which may be an access point's ARN, and the key."""
+    rest = url.partition("://")[2]
+    match = (_ARN if rest.startswith("arn:") else _NAME).match(rest)
+    if not match or rest[match.end() : match.end() + 1] not in ("", "/"):
+        raise SpecError("an S3 URL starts with a bucket's name, as in s3://bucket/key", url=url)
+    return match[0], rest[match.end() + 1 :]

@@ -1,0 +1,81 @@
+"""The fast path: requests for plain buckets, written and signed here."""
+
+import re
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import quote, urlsplit
+
+from aioshard.sources.s3.calls import Call
+from aioshard.sources.s3.settings import Settings
+from aioshard.sources.s3.signing import Keys
+from aioshard.sources.wire.pool import Origin, Pool
+from aioshard.sources.wire.proxies import proxy_for
+from aioshard.sources.wire.replies import Reply
+
+# A name with a dot would not match the wildcard in the store's certificate.
+_HOST_LABEL = re.compile(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]")
+_IP_ADDRESS = re.compile(r"[0-9.]+|.*:.*")
+# Directory buckets, and aliases of access points that have their own hosts or signatures.
+_SPECIAL = ("--x-s3", "--xa-s3", "--op-s3", ".mrap")
+_PORTS = {"http": 80, "https": 443}
+
+_escape = partial(quote, errors="surrogateescape")
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """The way to one bucket."""
+
+    origin: Origin
+    host: str
+    root: str
+    region: str
+
+
+def find_route(settings: Settings, pool: Pool, bucket: str, region: str) -> Route | None:
+    """`None` for a bucket that only the SDK can reach."""
+    if settings.needs_sdk or bucket.startswith("arn:") or bucket.endswith(_SPECIAL):
+        return None
+    domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
+    endpoint = settings.endpoint or urlsplit(f"{settings.scheme}://s3.{region}.{domain}")
+    name, root = endpoint.hostname or "", endpoint.path
+    virtual = settings.addressing == "virtual" or (
+        settings.addressing == "auto" and not settings.endpoint
+    )
+    if virtual and _HOST_LABEL.fullmatch(bucket) and not _IP_ADDRESS.fullmatch(name):
+        name = f"{bucket}.{name}"
+    else:
+        root = f"{root}/{_escape(bucket)}"
+    port = endpoint.port or _PORTS[endpoint.scheme]
+    host = f"[{name}]" if ":" in name else name
+    if port != _PORTS[endpoint.scheme]:
+        host = f"{host}:{port}"
+    if find_proxy(settings, endpoint.scheme, host):
+        return None
+    return Route(pool.origin(name, port, endpoint.scheme == "https"), host, root, region)
+
+
+def find_proxy(settings: Settings, scheme: str, host: str) -> str | None:
+    return proxy_for(scheme, host) if settings.proxies is None else settings.proxies.get(scheme)
+
+
+def send(
+    pool: Pool, route: Route, call: Call, keys: Keys | None, requester_pays: bool
+) -> Awaitable[Reply]:
+    if call.query:
+        pairs = sorted({"list-type": "2", "encoding-type": "url", **call.query}.items())
+        query = "&".join(f"{name}={_escape(value, safe='')}" for name, value in pairs)
+        path = route.root or "/"
+        target = f"{path}?{query}"
+    else:
+        query = ""
+        path = target = f"{route.root}/{_escape(call.key)}"
+    lines = f"{call.method} {target} HTTP/1.1\r\nhost: {route.host}\r\nuser-agent: aioshard\r\n"
+    if "accept-encoding" not in call.headers:
+        lines += "accept-encoding: identity\r\n"
+    for name, value in call.headers.items():
+        lines += f"{name}: {value}\r\n"
+    if keys:
+        lines += keys.sign(call.method, route.host, path, query, route.region, requester_pays)
+    return pool.send(route.origin, f"{lines}\r\n".encode(), call.url, call.method == "HEAD")

@@ -1,0 +1,220 @@
+"""The SDK's path: aiobotocore addresses and signs a request, and follows a bucket to its region.
+
+Our general transport carries it. So both paths trust the same CAs and read replies by the same
+rules, and no session token follows a redirect, as it would on aiobotocore's own.
+"""
+
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+from urllib.parse import urlsplit
+
+from aioshard.arguments import KIB
+from aioshard.errors import SpecError
+from aioshard.sources.s3.calls import Call
+from aioshard.sources.s3.credentials import Credentials
+from aioshard.sources.s3.direct import find_proxy
+from aioshard.sources.s3.quiet import filter_sdk_loggers, quietly
+from aioshard.sources.s3.settings import Settings
+from aioshard.sources.shared import Shared
+from aioshard.sources.wire.general import General
+from aioshard.sources.wire.replies import Reply, malformed, read_all
+from aioshard.tasks import Tasks, Threads
+
+# Bytes of an error's body that are worth reading.
+MAX_ERROR = 64 * KIB
+
+_PARAMETERS = {
+    "range": "Range",
+    "if-match": "IfMatch",
+    "prefix": "Prefix",
+    "delimiter": "Delimiter",
+    "continuation-token": "ContinuationToken",
+}
+
+
+@dataclass(slots=True)
+class _Finished:
+    """A reply whose body has been read already."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes = b""
+
+    async def read(self) -> bytes:
+        body, self.body = self.body, b""
+        return body
+
+    def close(self) -> None:
+        """It holds no connection."""
+
+
+@dataclass(slots=True)
+class _Exchange:
+    call: Call
+    operation: str
+    reply: Reply | None = None
+
+
+_exchange: ContextVar[_Exchange] = ContextVar("aioshard_sdk_exchange")
+
+
+class Sdk:
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        settings: Settings,
+        credentials: Credentials | None,
+        transport: General,
+        tasks: Tasks,
+        threads: Threads,
+    ) -> None:
+        self._options = options
+        self._settings = settings
+        self._credentials = credentials
+        self._transport = transport
+        self._threads = threads
+        self._client = Shared(self._start, tasks)
+        self._stack = AsyncExitStack()
+
+    async def send(self, call: Call) -> Reply:
+        client = await self._client.get()
+        from botocore.exceptions import BotoCoreError, ClientError
+        from botocore.parsers import ResponseParserError
+
+        if call.query:
+            method, operation = client.list_objects_v2, "ListObjectsV2"
+        elif call.method == "HEAD":
+            method, operation = client.head_object, "HeadObject"
+        else:
+            method, operation = client.get_object, "GetObject"
+        exchange = _Exchange(call, operation)
+        before = _exchange.set(exchange)
+        try:
+            with quietly():
+                await method(**self._parameters(call))
+            reply, exchange.reply = exchange.reply, None
+            assert reply is not None
+            return reply
+        except ClientError as error:
+            details = error.response["ResponseMetadata"]
+            code = error.response.get("Error", {}).get("Code") or ""
+            body = b"" if code.isdigit() else f"<Code>{code}</Code>".encode()
+            return _Finished(details["HTTPStatusCode"], details["HTTPHeaders"], body)
+        except ResponseParserError:
+            failure: Exception = malformed("a reply that is not S3's", call.url)
+        except (BotoCoreError, UnicodeError) as error:
+            failure = _unusable(error, call.url)
+        finally:
+            _exchange.reset(before)
+            if exchange.reply:
+                exchange.reply.close()
+        raise failure  # Out here, since botocore's errors quote the parameters.
+
+    async def aclose(self) -> None:
+        await self._stack.aclose()
+        await self._transport.aclose()
+
+    def _parameters(self, call: Call) -> dict[str, Any]:
+        given = {**call.headers, **(call.query or {})}
+        parameters = {_PARAMETERS[n]: v for n, v in given.items() if n in _PARAMETERS}
+        parameters["Bucket"] = call.bucket
+        if not call.query:
+            parameters["Key"] = call.key
+        if self._settings.requester_pays:
+            parameters["RequestPayer"] = "requester"
+        for name, value in self._options.get("s3_additional_kwargs", {}).items():
+            if not (call.query and name.startswith("SSE")):
+                parameters[name] = value
+        return parameters
+
+    async def _carry(self, request: Any, event_name: str, **_: Any) -> Any:
+        """botocore's `before-send` hook. The body of a success is kept from it, and is ours."""
+        from aiobotocore.awsrequest import AioAWSResponse
+
+        exchange = _exchange.get()
+        headers = {
+            name.lower(): value.decode() if isinstance(value, bytes) else value
+            for name, value in request.headers.items()
+        }
+        if encoding := exchange.call.headers.get("accept-encoding"):
+            headers["accept-encoding"] = encoding
+        parts = urlsplit(request.url)
+        proxy = find_proxy(self._settings, parts.scheme, parts.netloc)
+        url = exchange.call.url
+        reply = await self._transport.send(request.method, request.url, headers, proxy, url)
+        if reply.status < 300 and event_name.endswith(f".{exchange.operation}"):
+            exchange.reply = reply
+            return AioAWSResponse(request.url, reply.status, {}, _Finished(reply.status, {}))
+        rest = _Finished(reply.status, reply.headers, await read_all(reply, MAX_ERROR))
+        return AioAWSResponse(request.url, reply.status, reply.headers, rest)
+
+    async def _start(self) -> Any:
+        from_thread = await self._threads.run(self._prepare)
+        from botocore.exceptions import BotoCoreError
+
+        try:
+            with quietly():
+                client = await self._stack.enter_async_context(from_thread())
+        except (BotoCoreError, ValueError) as error:
+            failure = _unusable(error, None)
+        else:
+            client.meta.events.register("before-send.s3", self._carry)
+            return client
+        raise failure
+
+    def _prepare(self) -> Any:
+        """Imports and loads the service's description: most of a second, so it is on a thread."""
+        import botocore
+        from aiobotocore.config import AioConfig
+        from aiobotocore.session import AioSession
+
+        filter_sdk_loggers()
+        session = AioSession(profile=self._options.get("profile"))
+        with quietly():
+            session.warm_up_loader_caches("s3")
+        config = dict(self._options.get("config_kwargs", {}))
+        if self._credentials:
+            session.register_component("credential_provider", _provider(self._credentials))
+        else:
+            config["signature_version"] = botocore.UNSIGNED
+        endpoint = self._settings.endpoint
+        return lambda: session.create_client(
+            "s3",
+            region_name=self._settings.region,
+            endpoint_url=endpoint.geturl() if endpoint else None,
+            use_ssl=self._settings.scheme == "https",
+            config=AioConfig(
+                retries={"total_max_attempts": 1, "mode": "standard"},
+                response_checksum_validation="when_required",
+                defaults_mode="legacy",  # `auto` would ask the instance's metadata service.
+                **config,
+            ),
+        )
+
+
+def _provider(credentials: Credentials) -> Any:
+    """A credential provider for aiobotocore that gives the same keys as the fast path uses."""
+    from aiobotocore.credentials import AioCredentials
+    from botocore.credentials import ReadOnlyCredentials
+
+    class Current(AioCredentials):  # type: ignore[misc]
+        async def get_frozen_credentials(self) -> Any:
+            keys = await credentials.keys.get()
+            return ReadOnlyCredentials(keys.access, keys.secret, keys.token)
+
+    async def load_credentials() -> Any:
+        return Current("", "")
+
+    return SimpleNamespace(load_credentials=load_credentials)
+
+
+def _unusable(error: Exception, url: str | None) -> SpecError:
+    return SpecError(
+        f"the AWS SDK cannot make this request ({type(error).__name__}); "
+        "check the bucket's name and the storage options",
+        url=url,
+    )

@@ -1,0 +1,173 @@
+"""The S3 source: it chooses a path for each request, and reads both paths' replies alike."""
+
+import re
+from collections import Counter
+from collections.abc import AsyncGenerator, Mapping
+from functools import partial
+from typing import Any
+
+from aioshard.arguments import MIB
+from aioshard.errors import AioshardError
+from aioshard.shard import Directory, Shard
+from aioshard.sources.s3 import direct
+from aioshard.sources.s3.calls import Call, split_url
+from aioshard.sources.s3.credentials import Credentials
+from aioshard.sources.s3.listing import parse_page
+from aioshard.sources.s3.sdk import MAX_ERROR, Sdk
+from aioshard.sources.s3.settings import REGION, Settings, flattened, load_settings
+from aioshard.sources.shared import Shared
+from aioshard.sources.wire.general import General
+from aioshard.sources.wire.pool import Pool
+from aioshard.sources.wire.ranges import ANSWERS, describe, read_range
+from aioshard.sources.wire.replies import Reply, malformed, read_all, refusal
+from aioshard.sources.wire.tls import make_context
+from aioshard.tasks import Tasks, Threads
+
+_CODE = re.compile(rb"<Code>([\w.]{1,64})</Code>")
+_REGION = re.compile(rb"<Region>([\w-]{1,63})</Region>")
+# Bytes of one page of a listing. A thousand of the longest keys, escaped, take 3 MB.
+_MAX_PAGE = 64 * MIB
+# Times in a row that the SDK succeeds where the fast path failed, before a bucket stays with it.
+_MAX_RESCUES = 3
+
+
+class S3Source:
+    def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
+        self._options = options = flattened(options)
+        self._threads = threads
+        self._tasks = tasks = Tasks()
+        self._settings = Shared(partial(threads.run, load_settings, options), tasks)
+        self._credentials = None if options.get("anon") else Credentials(options, tasks, threads)
+        self._context = Shared(self._make_context, tasks)
+        self._pool = Pool(self._context, tasks, threads)
+        self._sdk: Sdk | None = None
+        # `None` sends a bucket by the SDK's path.
+        self._routes: dict[str, direct.Route | None] = {}
+        self._rescues: Counter[str] = Counter()
+
+    async def scan(
+        self, directory: str, /, *, prefix: str, recursive: bool
+    ) -> AsyncGenerator[list[Shard | Directory], None]:
+        token, seen = None, set()
+        while True:
+            page, token = await self.list_page(
+                directory, prefix=prefix, recursive=recursive, token=token
+            )
+            if token in seen:
+                raise malformed("a listing that goes round in a circle", directory)
+            yield page
+            if token is None:
+                return
+            seen.add(token)
+
+    async def list_page(
+        self, directory: str, /, *, prefix: str, recursive: bool, token: str | None
+    ) -> tuple[list[Shard | Directory], str | None]:
+        bucket, folder = split_url(directory)
+        # A directory bucket takes only a prefix that ends with a slash.
+        sent = prefix[: prefix.rfind("/") + 1] if bucket.endswith("--x-s3") else prefix
+        query = {"prefix": folder + sent}
+        if not recursive:
+            query["delimiter"] = "/"
+        if token:
+            query["continuation-token"] = token
+        reply = await self._send(Call("GET", directory, bucket, "", {}, query))
+        body = await read_all(reply, _MAX_PAGE)
+        try:
+            page, following = parse_page(body, f"{directory.partition('://')[0]}://{bucket}/")
+        except ValueError as what:
+            raise malformed(str(what), directory) from None
+        if following is not None and following == token:
+            raise malformed("the same page of a listing again", directory)
+        if sent != prefix:
+            page = [entry for entry in page if entry.url.startswith(directory + prefix)]
+        return page, following
+
+    async def stat(self, url: str, /) -> Shard | Directory:
+        if url.endswith("/") or not split_url(url)[1]:
+            return Directory(url.removesuffix("/") + "/")
+        return await describe(partial(self._object, "HEAD"), url, {})
+
+    def read(self, shard: Shard, start: int, stop: int | None, /) -> AsyncGenerator[bytes, None]:
+        return read_range(partial(self._object, "GET"), shard, start, stop)
+
+    async def aclose(self) -> None:
+        await self._tasks.aclose()
+        await self._pool.aclose()
+        if self._sdk:
+            await self._sdk.aclose()
+
+    async def _make_context(self) -> Any:
+        return await self._threads.run(make_context, (await self._settings.get()).verify)
+
+    async def _object(self, method: str, url: str, headers: dict[str, str]) -> Reply:
+        bucket, key = split_url(url)
+        if not key:  # A GET of the bucket itself would give its listing as if that were data.
+            raise refusal(404, {}, url, "NoSuchKey")
+        return await self._send(Call(method, url, bucket, key, headers))
+
+    async def _send(self, call: Call) -> Reply:
+        try:
+            return await self._negotiate(call, await self._settings.get())
+        except AioshardError as error:
+            if error.url is not None:
+                raise
+            # Settings and credentials fail for all who wait, and each has its own URL.
+            raise type(error)(error.reason, url=call.url) from None
+
+    async def _negotiate(self, call: Call, settings: Settings) -> Reply:
+        """A refusal may lead to another region, new keys and the SDK: to each of them once."""
+        bucket, pool, credentials = call.bucket, self._pool, self._credentials
+        if bucket not in self._routes:
+            self._routes[bucket] = direct.find_route(settings, pool, bucket, settings.region)
+        route = self._routes[bucket]
+        moved = renewed = fell_back = False
+        while True:
+            keys = await credentials.keys.get() if credentials else None
+            if route:
+                reply: Reply = await direct.send(pool, route, call, keys, settings.requester_pays)
+            else:
+                reply = await self._by_sdk(settings).send(call)
+            status = reply.status
+            if status in ANSWERS:
+                if fell_back or self._rescues:
+                    self._count_rescue(bucket, fell_back)
+                return reply
+            body = await read_all(reply, MAX_ERROR)
+            if status < 400 or status in (400, 401, 403):
+                region = _region(reply, body)
+                if route and not moved and region not in ("", route.region):
+                    route = self._routes[bucket] = direct.find_route(settings, pool, bucket, region)
+                    moved = True
+                    continue
+                if credentials and keys and not renewed and status >= 400:
+                    renewed = True
+                    if await credentials.renew(keys):
+                        continue
+                if route and status != 401:
+                    route, fell_back = None, True
+                    continue
+            code = _CODE.search(body)
+            raise refusal(status, reply.headers, call.url, code[1].decode() if code else "")
+
+    def _by_sdk(self, settings: Settings) -> Sdk:
+        if self._sdk is None:
+            tasks, threads = self._tasks, self._threads
+            transport = General(self._context, tasks, threads)
+            self._sdk = Sdk(self._options, settings, self._credentials, transport, tasks, threads)
+        return self._sdk
+
+    def _count_rescue(self, bucket: str, rescued: bool) -> None:
+        if not rescued:
+            del self._rescues[bucket]
+            return
+        self._rescues[bucket] += 1
+        if self._rescues[bucket] >= _MAX_RESCUES:
+            self._routes[bucket] = None
+
+
+def _region(reply: Reply, body: bytes) -> str:
+    """The region in which a refusal says that the bucket lies; empty if it does not say."""
+    named = _REGION.search(body)
+    region = reply.headers.get("x-amz-bucket-region") or (named[1].decode() if named else "")
+    return region if REGION.fullmatch(region) else ""

@@ -1,0 +1,113 @@
+"""The general transport, on aiohttp: any server, and proxies. It follows no redirect itself."""
+
+import importlib
+import ssl
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from aioshard.errors import AioshardError, SpecError
+from aioshard.sources.shared import Shared
+from aioshard.sources.wire.pool import IDLE_SECONDS
+from aioshard.sources.wire.replies import Reply, cut_short, malformed, refusal, unreachable
+from aioshard.tasks import Tasks, Threads
+
+if TYPE_CHECKING:
+    import aiohttp
+
+# Bytes in one header. A redirect to a presigned URL can pass aiohttp's own limit of 8 KB.
+_MAX_HEADER = 1 << 16
+
+
+class _Reply:
+    def __init__(self, response: "aiohttp.ClientResponse", url: str) -> None:
+        self.status = response.status
+        self.headers: Mapping[str, str] = {
+            name.lower(): value for name, value in response.headers.items()
+        }
+        self._response = response
+        self._url = url
+
+    async def read(self) -> bytes:
+        import aiohttp
+
+        try:
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+            pass
+        raise cut_short(self._url)
+
+    def close(self) -> None:
+        connection = self._response.connection
+        if connection and connection.transport:
+            # The body is unfinished, and a polite TLS shutdown would wait for the rest of it.
+            connection.transport.abort()
+        self._response.close()
+
+
+class General:
+    def __init__(self, context: Shared[ssl.SSLContext], tasks: Tasks, threads: Threads) -> None:
+        self._context = context
+        self._threads = threads
+        self._session = Shared(self._start, tasks)
+
+    async def _start(self) -> "aiohttp.ClientSession":
+        # The import takes a fifth of a second, which the loop must not spend.
+        await self._threads.run(importlib.import_module, "aiohttp")
+        import aiohttp
+
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
+            timeout=aiohttp.ClientTimeout(),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"accept-encoding": "identity", "user-agent": "aioshard"},
+            auto_decompress=False,
+            max_line_size=_MAX_HEADER,
+            max_field_size=_MAX_HEADER,
+        )
+
+    async def send(
+        self, method: str, address: str, headers: Mapping[str, str], proxy: str | None, url: str
+    ) -> Reply:
+        """`address` is sent byte for byte; `url` names the shard in errors."""
+        session = await self._session.get()
+        import aiohttp
+        import yarl
+
+        context = await self._context.get() if address.startswith("https:") else True
+        if proxy and "://" not in proxy:
+            proxy = f"http://{proxy}"
+        try:
+            response = await session.request(
+                method,
+                yarl.URL(address, encoded=True),
+                headers=headers,
+                proxy=proxy,
+                ssl=context,
+                allow_redirects=False,
+            )
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            failure = _failure(error, proxy or address, url)
+        else:
+            return _Reply(response, url)
+        raise failure  # Out here, since aiohttp's errors hold the whole URL and the headers.
+
+    async def aclose(self) -> None:
+        if session := self._session.latest:
+            await session.close()
+
+
+def _failure(error: Exception, address: str, url: str) -> AioshardError:
+    import aiohttp
+
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return unreachable(error.certificate_error, error.host, url)
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return unreachable(error.os_error, f"{error.host}:{error.port}", url)
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return refusal(error.status, {}, url, "through the proxy")
+    if isinstance(error, aiohttp.ClientResponseError):
+        return malformed("a reply that is not valid HTTP", url)
+    if isinstance(error, ValueError):
+        return SpecError("the URL, a header or the proxy's address is malformed", url=url)
+    return unreachable(error, urlsplit(address).hostname or "the store", url)

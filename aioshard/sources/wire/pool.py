@@ -1,0 +1,182 @@
+"""The lean transport: kept-alive connections, for a store whose requests we write ourselves."""
+
+import asyncio
+import errno
+import os
+import socket
+import ssl
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from functools import partial
+
+from aioshard.arguments import KIB
+from aioshard.errors import AioshardError
+from aioshard.sources.shared import Shared
+from aioshard.sources.wire.connection import Connection, LeanReply
+from aioshard.sources.wire.replies import unreachable
+from aioshard.sources.wire.tls import Tls
+from aioshard.tasks import Tasks, Threads
+
+# Bytes for one call of `recv`.
+_RECEIVE = 512 * KIB
+# Room for the TLS record that an earlier call left unfinished.
+_RECORD = 32 * KIB
+# Seconds for which an unused connection is kept. S3 closes its end after about 20.
+IDLE_SECONDS = 15.0
+# Unused connections that are kept, if the limit on open files is at least twice that.
+_MAX_IDLE = 1024
+# Seconds for which a host's addresses are believed.
+_ADDRESS_SECONDS = 30.0
+
+
+@dataclass(eq=False, slots=True)
+class Origin:
+    """A server, and what its connections share."""
+
+    host: str
+    port: int
+    secure: bool
+    addresses: Shared[list[str]]
+    idle: dict[Connection, None] = field(default_factory=dict)
+    session: ssl.SSLSession | None = None
+    turn: int = 0
+
+
+class Pool:
+    def __init__(self, context: Shared[ssl.SSLContext], tasks: Tasks, threads: Threads) -> None:
+        self.received = memoryview(bytearray(_RECEIVE))
+        self.decrypted = memoryview(bytearray(_RECEIVE + _RECORD))
+        self._context = context
+        self._tasks = tasks
+        self._threads = threads
+        self._origins: dict[tuple[str, int, bool], Origin] = {}
+        self._homes: dict[Connection, Origin] = {}
+        self._open: set[Connection] = set()
+        # When each unused connection expires, the earliest first.
+        self._idle: OrderedDict[Connection, float] = OrderedDict()
+        files = os.sysconf("SC_OPEN_MAX")
+        self._max_idle = min(_MAX_IDLE, files // 2) if files > 0 else _MAX_IDLE
+        self._timer: asyncio.TimerHandle | None = None
+        self._closed = False
+
+    def origin(self, host: str, port: int, secure: bool) -> Origin:
+        if (host, port, secure) not in self._origins:
+            addresses = Shared(partial(self._resolve, host, port), self._tasks, _ADDRESS_SECONDS)
+            self._origins[host, port, secure] = Origin(host, port, secure, addresses)
+        return self._origins[host, port, secure]
+
+    async def send(self, origin: Origin, request: bytes, url: str, bodiless: bool) -> LeanReply:
+        """Send a request that is safe to repeat, and wait for the head of its reply."""
+        kept = bool(origin.idle)
+        while True:
+            if kept:
+                connection, _ = origin.idle.popitem()
+                del self._idle[connection]
+            else:
+                connection = await self._connect(origin, url)
+            reply = connection.send(request, url, bodiless)
+            try:
+                await reply.head()
+            except BaseException as error:
+                reply.close()
+                if not kept or reply.received or not isinstance(error, AioshardError):
+                    raise
+                kept = False  # The server had closed it while it lay unused.
+                continue
+            # TLS 1.3 sends its ticket after the handshake, so it is there only now.
+            if not kept and (tls := connection.tls) and not tls.stream.session_reused:
+                origin.session = tls.stream.session
+            return reply
+
+    async def _resolve(self, host: str, port: int) -> list[str]:
+        found = await self._threads.run(socket.getaddrinfo, host, port, 0, socket.SOCK_STREAM)
+        return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+
+    async def _connect(self, origin: Origin, url: str) -> Connection:
+        context = await self._context.get() if origin.secure else None
+        try:
+            addresses = await origin.addresses.get()
+            origin.turn += 1
+            *others, last = _in_turn(addresses, origin.turn)
+            for address in others:
+                try:
+                    return await self._dial(origin, address, context)
+                except ssl.SSLError:
+                    raise
+                except OSError:
+                    continue
+            return await self._dial(origin, last, context)
+        except (OSError, UnicodeError) as error:
+            if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+                while self._idle:
+                    self._drop_oldest()
+            origin.session = None
+            raise unreachable(error, f"{origin.host}:{origin.port}", url) from error
+
+    async def _dial(
+        self, origin: Origin, address: str, context: ssl.SSLContext | None
+    ) -> Connection:
+        if self._closed:
+            raise RuntimeError("the client is closed")
+        tls = Tls(context, origin.host, origin.session) if context else None
+        _, connection = await asyncio.get_running_loop().create_connection(
+            partial(Connection, self, tls), address, origin.port
+        )
+        if not connection.closed:
+            self._homes[connection] = origin
+        if tls:
+            try:
+                await connection.shake_hands()
+            except BaseException:
+                connection.abort()
+                raise
+        return connection
+
+    def opened(self, connection: Connection) -> None:
+        self._open.add(connection)
+        if self._closed:
+            connection.abort()
+
+    def rested(self, connection: Connection) -> None:
+        self._homes[connection].idle[connection] = None
+        self._idle[connection] = connection.loop.time() + IDLE_SECONDS
+        if len(self._idle) > self._max_idle:
+            self._drop_oldest()
+        if self._timer is None:
+            self._timer = connection.loop.call_later(IDLE_SECONDS, self._expire)
+
+    def lost(self, connection: Connection) -> None:
+        self._open.discard(connection)
+        self._idle.pop(connection, None)
+        if origin := self._homes.pop(connection, None):
+            origin.idle.pop(connection, None)
+
+    def _drop_oldest(self) -> None:
+        connection, _ = self._idle.popitem(last=False)
+        del self._homes[connection].idle[connection]
+        connection.abort()
+
+    def _expire(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._timer = None
+        while self._idle:
+            if (expires := next(iter(self._idle.values()))) > loop.time():
+                self._timer = loop.call_at(expires, self._expire)
+                return
+            self._drop_oldest()
+
+    async def aclose(self) -> None:
+        self._closed = True
+        if self._timer:
+            self._timer.cancel()
+        for connection in list(self._open):
+            connection.abort()
+        while self._open:  # A transport closes its socket in the loop's next round.
+            await asyncio.sleep(0)
+
+
+def _in_turn(addresses: list[str], turn: int) -> list[str]:
+    """Spread connections over a host's servers, within the family that the system prefers."""
+    preferred = [each for each in addresses if (":" in each) == (":" in addresses[0])]
+    first = turn % len(preferred)
+    return list(dict.fromkeys(preferred[first:] + preferred[:first] + addresses))

@@ -1,0 +1,87 @@
+"""What an HTTP reply or a network failure means, whichever transport met it."""
+
+import re
+import ssl
+import time
+from collections.abc import Mapping
+from typing import Protocol
+
+from aioshard.errors import AccessError, AioshardError, NotFoundError, UnavailableError
+
+_CUT = "the connection was lost before the end of the reply"
+
+
+class Reply(Protocol):
+    """A reply whose head has arrived. Header names are in lower case."""
+
+    status: int
+    headers: Mapping[str, str]
+
+    async def read(self) -> bytes:
+        """The next part of the body, or nothing at its end. A cut body is `UnavailableError`."""
+
+    def close(self) -> None:
+        """Free the connection. It is kept for another request only if the body has arrived."""
+
+
+async def read_all(reply: Reply, limit: int) -> bytes:
+    """Close the reply and give its body, which is cut soon after `limit` bytes."""
+    try:
+        chunks = []
+        while limit > 0 and (chunk := await reply.read()):
+            chunks.append(chunk)
+            limit -= len(chunk)
+        return b"".join(chunks)
+    finally:
+        reply.close()
+
+
+def refusal(status: int, headers: Mapping[str, str], url: str, code: str = "") -> AioshardError:
+    """The error for a status that is no success. A server's own text could echo a secret."""
+    answer = f"the store answers {status} {code}".rstrip()
+    if status in (404, 410):
+        return NotFoundError(f"{answer}: it does not exist; check the name", url=url)
+    if status >= 500 or status in (408, 429) or code in ("RequestTimeout", "SlowDown"):
+        return UnavailableError(
+            answer,
+            url=url,
+            throttled=status in (429, 503) or code == "SlowDown",
+            retry_after=_retry_after(headers.get("retry-after", "")),
+        )
+    if status in (401, 403, 407):
+        return AccessError(f"{answer}; check the credentials and what they may read", url=url)
+    return AccessError(f"{answer}; check the URL, the credentials and other options", url=url)
+
+
+def _retry_after(value: str) -> float | None:
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value):
+        return float(value)
+    from email.utils import mktime_tz, parsedate_tz  # Slow to import, and seldom needed.
+
+    try:
+        date = parsedate_tz(value)
+        return None if date is None else max(0.0, mktime_tz(date) - time.time())
+    except (ValueError, OverflowError):
+        return None
+
+
+def cut_short(url: str) -> UnavailableError:
+    return UnavailableError(_CUT, url=url)
+
+
+def malformed(what: str, url: str) -> UnavailableError:
+    return UnavailableError(f"the store sent {what}; check that the address is right", url=url)
+
+
+def unreachable(error: BaseException, host: str, url: str) -> AioshardError:
+    """The error for a connection that could not be made. Libraries' messages may hold the URL."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return AccessError(
+            f"the TLS certificate of {host} cannot be verified ({error.verify_message}); "
+            "to trust a private CA, give its bundle as the storage option verify",
+            url=url,
+        )
+    reason = getattr(error, "strerror", None) or type(error).__name__
+    if isinstance(error, ConnectionRefusedError):
+        reason = "connection refused"
+    return UnavailableError(f"cannot reach {host}: {reason}", url=url)

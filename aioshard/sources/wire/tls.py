@@ -1,0 +1,73 @@
+"""Whom to trust, and TLS for the lean transport."""
+
+import os
+import ssl
+
+from aioshard.arguments import KIB
+from aioshard.errors import SpecError
+
+# Bytes given to OpenSSL at a time. Each connection keeps a buffer as large as its largest.
+_FEED = 128 * KIB
+
+
+def make_context(verify: bool | str) -> ssl.SSLContext:
+    """Loading a CA bundle takes tens of milliseconds, so this runs on a thread."""
+    if verify is False:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+        return context
+    if verify is True:
+        return ssl.create_default_context()
+    path = os.path.expanduser(verify)
+    try:
+        if os.path.isdir(path):
+            return ssl.create_default_context(capath=path)
+        return ssl.create_default_context(cafile=path)
+    except OSError as error:
+        raise SpecError(f"cannot load the CA bundle {path}: {error.strerror}") from None
+
+
+class Tls:
+    """One connection's TLS, bytes in and bytes out.
+
+    asyncio's own cannot resume a session, which spares most of a handshake's CPU, and holds
+    half a megabyte for each connection.
+    """
+
+    __slots__ = ("_incoming", "_outgoing", "ended", "ready", "stream")
+
+    def __init__(self, context: ssl.SSLContext, host: str, session: ssl.SSLSession | None) -> None:
+        self._incoming = ssl.MemoryBIO()
+        self._outgoing = ssl.MemoryBIO()
+        self.stream = context.wrap_bio(
+            self._incoming, self._outgoing, server_hostname=host, session=session
+        )
+        self.ready = False
+        self.ended = False
+
+    def to_send(self, plain: bytes = b"") -> bytes:
+        """Encrypt `plain`, after whatever TLS itself has to say."""
+        if plain:
+            self.stream.write(plain)
+        return self._outgoing.read()
+
+    def receive(self, data: memoryview, plain: memoryview) -> int:
+        """Decrypt into `plain`, which has room for `data` and one record more. Gives the count."""
+        filled = 0
+        incoming, read, room = self._incoming, self.stream.read, len(plain)
+        for start in range(0, len(data) or 1, _FEED):
+            incoming.write(data[start : start + _FEED])
+            try:
+                if not self.ready:
+                    self.stream.do_handshake()
+                    self.ready = True
+                while incoming.pending:
+                    count: int = read(room, plain[filled:])  # type: ignore[assignment]
+                    if not count:
+                        self.ended = True
+                        return filled
+                    filled += count
+            except ssl.SSLWantReadError:
+                pass
+        return filled
