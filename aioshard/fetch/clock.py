@@ -1,0 +1,49 @@
+"""A clock that stands still while the event loop is blocked, so a busy caller is not a stall."""
+
+import asyncio
+import time
+from typing import Protocol
+
+_TICK = 0.02  # Seconds between looks at the requests in flight.
+_LONGEST_STEP = 2 * _TICK  # Of a longer gap between ticks, the rest was the loop's fault.
+
+
+class Watched(Protocol):
+    def check(self, now: float, /) -> None: ...
+
+
+class Clock:
+    """One timer serves every request, and it runs only while there is one."""
+
+    def __init__(self) -> None:
+        self._counted = 0.0
+        self._ticked_at = time.monotonic()
+        self._watched: dict[Watched, None] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def now(self) -> float:
+        return self._counted + min(time.monotonic() - self._ticked_at, _LONGEST_STEP)
+
+    def watch(self, watched: Watched) -> None:
+        self._watched[watched] = None
+        if self._timer is None:
+            self._wind()
+
+    def forget(self, watched: Watched) -> None:
+        self._watched.pop(watched, None)
+
+    def stop(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _wind(self) -> None:
+        self._counted, self._ticked_at = self.now(), time.monotonic()
+        self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
+
+    def _tick(self) -> None:
+        self._timer = None
+        if self._watched:
+            self._wind()
+            for watched in list(self._watched):
+                watched.check(self._counted)

@@ -1,0 +1,133 @@
+"""A client's way to its stores."""
+
+from contextlib import aclosing
+
+from aioshard.errors import RangeIgnoredError, UnavailableError
+from aioshard.fetch.budget import Budget
+from aioshard.fetch.clock import Clock
+from aioshard.fetch.concurrency import Gate
+from aioshard.fetch.requests import Counters, Request, Retry, Store
+from aioshard.fetch.transfer import Transfer, without_ranges
+from aioshard.protocols import PagedSource
+from aioshard.shard import Directory, Shard
+from aioshard.sources import Sources
+
+_UNLIMITED = 1 << 62
+
+Entries = dict[tuple[type, str], Shard | Directory]
+
+
+class Stores:
+    """What all the readers of one client share."""
+
+    def __init__(
+        self, sources: Sources, *, memory: int, concurrency: int | None, retry: Retry
+    ) -> None:
+        self.budget = Budget(memory)
+        self.retry = retry
+        self._sources = sources
+        self._concurrency = concurrency
+        self._clock = Clock()
+        self._stores: dict[int, Store] = {}
+
+    def of(self, url: str) -> Store:
+        source = self._sources.for_url(url)
+        store = self._stores.get(id(source))
+        if store is None:
+            store = Store(source, Gate(self._concurrency), self._clock, self.retry)
+            self._stores[id(source)] = store
+        return store
+
+    async def aclose(self) -> None:
+        self._clock.stop()
+        await self._sources.aclose()
+
+
+class Fetcher:
+    """Requests with retries, counted for one reader."""
+
+    def __init__(self, stores: Stores) -> None:
+        self.stores = stores
+        self.counters = Counters()
+
+    def can_list(self, url: str) -> bool:
+        return getattr(self.stores.of(url).source, "can_list", True)
+
+    async def stat(self, url: str) -> Shard | Directory:
+        request = self._request(url)
+        return await request.run(lambda: request.store.source.stat(url))
+
+    async def scan(
+        self, directory: str, *, prefix: str, recursive: bool
+    ) -> list[Shard | Directory]:
+        """Every entry once, in no order."""
+        source = self.stores.of(directory).source
+        found: Entries = {}
+        if isinstance(source, PagedSource):
+            await self._scan_by_page(source, directory, prefix, recursive, found)
+        else:
+            await self._scan_at_once(directory, prefix, recursive, found)
+        return list(found.values())
+
+    async def read_all(self, shard: Shard) -> bytes:
+        return await self.read_range(shard, 0, None)
+
+    async def read_range(self, shard: Shard, start: int, stop: int | None) -> bytes:
+        """A range that is small enough for one request and for memory outside the budget."""
+        if shard.size is not None:
+            stop = shard.size if stop is None else min(stop, shard.size)
+        if stop is not None and start >= stop:
+            return b""
+        transfer = Transfer(shard, start, stop, _UNLIMITED)
+        await transfer.run(self.stores.of, self.counters)
+        if isinstance(transfer.error, RangeIgnoredError) and shard.seekable:
+            return await self.read_range(without_ranges(shard), start, stop)
+        if transfer.error is not None:
+            raise transfer.error
+        return b"".join(transfer.chunks)[: None if stop is None else stop - start]
+
+    def _request(self, url: str) -> Request:
+        request = Request(self.stores.of(url), url, self.counters)
+        request.hurry()
+        return request
+
+    async def _scan_by_page(
+        self, source: PagedSource, directory: str, prefix: str, recursive: bool, found: Entries
+    ) -> None:
+        token: str | None = None
+        tokens: set[str] = set()
+
+        async def next_page() -> str | None:
+            page, following = await source.list_page(
+                directory, prefix=prefix, recursive=recursive, token=token
+            )
+            if following in tokens:
+                raise UnavailableError("the listing goes round in a circle", url=directory)
+            _collect(page, found)
+            return following
+
+        while (token := await self._request(directory).run(next_page)) is not None:
+            tokens.add(token)
+
+    async def _scan_at_once(
+        self, directory: str, prefix: str, recursive: bool, found: Entries
+    ) -> None:
+        request = self._request(directory)
+        most = 0
+
+        async def attempt() -> None:
+            nonlocal most
+            found.clear()
+            pages = request.store.source.scan(directory, prefix=prefix, recursive=recursive)
+            async with aclosing(pages):
+                async for page in pages:
+                    _collect(page, found)
+                    request.heard(0, progress=len(found) > most)
+                    most = max(most, len(found))
+
+        await request.run(attempt)
+
+
+def _collect(page: list[Shard | Directory], found: Entries) -> None:
+    for entry in page:
+        found[type(entry), entry.url] = entry

@@ -1,0 +1,246 @@
+"""Ordered read-ahead, across shards and within a large one.
+
+A reader's work is a sequence of groups. The streams of one group are consumed side by side, so
+they are fetched side by side; groups are fetched in order, as far as the window reaches. The
+window starts small, and grows with what is consumed for as long as the consumer has to wait.
+"""
+
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Generic, TypeVar
+
+from aioshard.arguments import KIB, MIB
+from aioshard.errors import RangeIgnoredError, UnavailableError
+from aioshard.fetch.fetcher import Fetcher
+from aioshard.fetch.transfer import Transfer, reads_in_one_pass, without_ranges
+from aioshard.shard import Shard
+from aioshard.tasks import Tasks
+
+G = TypeVar("G")
+
+_FIRST_WINDOW = 4 * MIB  # All that a caller who wants a few records pays for.
+_GROWTH = 3  # Bytes of window gained for each byte consumed: fourfold in a round trip.
+_PARTS_IN_WINDOW = 32  # Connections that a large shard gets; one gives about 90 MB/s.
+_SMALLEST_PART = 256 * KIB
+_LARGEST_PART = 8 * MIB  # Beyond this, the wait for the first byte no longer matters.
+_SMALLEST_STRIDE = 64 * KIB
+_LARGEST_STRIDE = 4 * MIB  # Bytes that hide a hop to another thread.
+_STREAM_COST = 8 * KIB  # A task and its objects; it also keeps empty shards from being free.
+
+Span = tuple[Shard, int, int | None]
+
+
+class Stream:
+    """A shard's bytes from some offset on. It reads ahead to `until`, and further on demand."""
+
+    __slots__ = ("_ahead", "_end", "parts", "planned", "position", "shard", "until")
+
+    def __init__(self, ahead: "ReadAhead[G]", shard: Shard, start: int, until: int | None) -> None:
+        self._ahead = ahead
+        self.shard = shard
+        self.parts: deque[Transfer] = deque()
+        self._aim(start, until)
+
+    def _aim(self, start: int, until: int | None) -> None:
+        self._end = 1 << 62 if self.shard.size is None else self.shard.size
+        self.position = self.planned = start
+        self.until = self._end if until is None else min(until, self._end)
+
+    def restart(self, start: int, until: int | None) -> None:
+        self.drop_parts()
+        self._aim(start, until)
+        self._ahead.replan()
+
+    def read_to_end(self) -> None:
+        self.until = self._end
+        self._ahead.replan()
+
+    def drop_parts(self) -> None:
+        while self.parts:
+            self._ahead.release(self.parts.pop())
+
+    def finish(self) -> None:
+        self.drop_parts()
+        self.planned = self.until = self._end
+
+    def next_size(self, part_size: int) -> int:
+        left = self.until - self.planned
+        if left <= 0:
+            # The record that crosses `until` is long, so look twice as far each time.
+            return min(self._end - self.planned, part_size, max(_SMALLEST_STRIDE, -left))
+        return left if left <= part_size + part_size // 2 else part_size
+
+    def plan(self, size: int) -> None:
+        start = self.planned
+        if reads_in_one_pass(self.shard):
+            self.planned, stop = self._end, None
+        else:
+            self.planned = stop = start + size
+        self.parts.append(self._ahead.begin(Transfer(self.shard, start, stop, size)))
+
+    def read_ready(self) -> bytes:
+        """The next chunk if it has arrived, or else nothing."""
+        while self.parts:
+            part = self.parts[0]
+            if part.chunks:
+                chunk = part.take()
+                self.position += len(chunk)
+                self._ahead.consume(len(chunk))
+                return chunk
+            if not part.done or part.error is not None:
+                break
+            self._ahead.release(self.parts.popleft())
+            self._ahead.fill()
+        return b""
+
+    async def read(self) -> bytes:
+        """The next chunk, or nothing at the end of the shard."""
+        while not (chunk := self.read_ready()):
+            if not self.parts:
+                if self.planned >= self._end:
+                    break
+                self.plan(self.next_size(self._ahead.part_size(1)))
+            elif self.parts[0].error is None:
+                self._ahead.starve()
+                await self.parts[0].arrival()
+            else:
+                self._recover(self.parts[0])
+        return chunk
+
+    def _recover(self, part: Transfer) -> None:
+        assert part.error is not None
+        if isinstance(part.error, RangeIgnoredError) and self.shard.seekable:
+            self.shard = without_ranges(self.shard)
+        elif not (
+            # An outage that passed while the caller was busy elsewhere need not end its job.
+            isinstance(part.error, UnavailableError)
+            and self.shard.seekable
+            and time.monotonic() - part.failed_at > self._ahead.fetcher.stores.retry.stall
+        ):
+            raise part.error
+        self.restart(self.position, max(self.until, self.position + 1))
+
+
+class ReadAhead(Generic[G]):
+    """Fetches the spans of each group before the group is asked for."""
+
+    def __init__(
+        self, fetcher: Fetcher, tasks: Tasks, groups: Iterator[tuple[G, Sequence[Span]]]
+    ) -> None:
+        self.fetcher = fetcher
+        self.held = self.consumed = 0
+        self._tasks = tasks
+        self._budget = fetcher.stores.budget
+        self._groups = groups
+        self._current: list[Stream] = []
+        self._coming: deque[tuple[G, list[Stream]]] = deque()
+        self._unplanned: deque[list[Stream]] = deque()
+        self._window = _FIRST_WINDOW
+        self._grow_until = 0
+        self._budget.join(self)
+
+    @property
+    def stride(self) -> int:
+        """The bytes that a later stage may hold outside the budget: small at first, too."""
+        wanted = min(self._budget.share // 16, self.consumed // 2, _LARGEST_STRIDE)
+        return max(_SMALLEST_STRIDE, wanted)
+
+    def next_group(self) -> tuple[G, list[Stream]] | None:
+        """Finish with the current group, and move to the next."""
+        self._close(self._current)
+        self._current = []
+        if not self._coming and not self._open_group():
+            return None
+        group, self._current = self._coming.popleft()
+        self._budget.charge(self, -_STREAM_COST)
+        self.fill()
+        return group, self._current
+
+    def close(self) -> None:
+        for streams in self._open_streams():
+            self._close(streams)
+        self._current = []
+        self._coming.clear()
+        self._unplanned.clear()
+        self._budget.charge(self, -self.held)
+        self._budget.leave(self)
+
+    def part_size(self, streams: int) -> int:
+        share = self._budget.share
+        size = max(_SMALLEST_PART, min(self._window, share) // _PARTS_IN_WINDOW)
+        return max(_SMALLEST_STRIDE, min(size, share // (4 * streams), _LARGEST_PART))
+
+    def fill(self) -> None:
+        while self.held < self._window:
+            if not self._unplanned and not (
+                self._budget.has_room(self, _STREAM_COST) and self._open_group()
+            ):
+                return
+            streams = self._unplanned[0]
+            wanting = [stream for stream in streams if stream.planned < stream.until]
+            if not wanting:
+                self._unplanned.popleft()
+                continue
+            part_size = self.part_size(len(streams))
+            if len(wanting) > 1:
+                wanting.sort(key=lambda stream: stream.planned - stream.position)
+            for stream in wanting:
+                size = stream.next_size(part_size)
+                if self.held >= self._window or not self._budget.has_room(self, size):
+                    return
+                stream.plan(size)
+
+    def replan(self) -> None:
+        self._unplanned = deque(self._open_streams())
+        self.fill()
+
+    def give_back(self, size: int, /) -> None:
+        goal = self.held - size
+        for streams in reversed(self._open_streams()):
+            for stream in streams:
+                # The first part of a current stream is being read; a pipe cannot be read again.
+                kept = streams is self._current or reads_in_one_pass(stream.shard)
+                while self.held > goal and len(stream.parts) > kept:
+                    part = stream.parts.pop()
+                    stream.planned = part.start
+                    self.release(part)
+            if self.held <= goal:
+                break
+        self._unplanned = deque(self._open_streams())
+
+    def begin(self, part: Transfer) -> Transfer:
+        self._budget.charge(self, part.room)
+        part.task = self._tasks.spawn(part.run(self.fetcher.stores.of, self.fetcher.counters))
+        return part
+
+    def release(self, part: Transfer) -> None:
+        part.cancel()
+        self._budget.charge(self, -part.room)
+
+    def starve(self) -> None:
+        self._grow_until = self.consumed + self._window
+
+    def consume(self, size: int) -> None:
+        if self.consumed < self._grow_until and self._window < self._budget.share:
+            self._window += _GROWTH * size
+        self.consumed += size
+
+    def _open_streams(self) -> list[list[Stream]]:
+        return [self._current, *(streams for _, streams in self._coming)]
+
+    def _open_group(self) -> bool:
+        following = next(self._groups, None)
+        if following is None:
+            return False
+        group, spans = following
+        streams = [Stream(self, *span) for span in spans]
+        self._budget.charge(self, _STREAM_COST * (len(streams) + 1))
+        self._coming.append((group, streams))
+        self._unplanned.append(streams)
+        return True
+
+    def _close(self, streams: list[Stream]) -> None:
+        for stream in streams:
+            stream.finish()
+        self._budget.charge(self, -_STREAM_COST * len(streams))

@@ -1,0 +1,144 @@
+"""One byte range of one shard, received in the background and resumed where it broke."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+
+from isal.isal_zlib import crc32
+
+from aioshard.errors import RangeIgnoredError, UnavailableError
+from aioshard.fetch.requests import Counters, Request, Store
+from aioshard.shard import Shard, changed
+
+
+def reads_in_one_pass(shard: Shard) -> bool:
+    return shard.size is None or not shard.seekable
+
+
+class Transfer:
+    """Fills `chunks` from `start` to `stop`. In one pass, it pauses when it holds `room` bytes."""
+
+    __slots__ = (
+        "_arrival", "_checksum", "_drained", "_held", "_passed", "_position", "_request", "_stop",
+        "_urgent", "chunks", "done", "error", "failed_at", "room", "shard", "start", "task",
+    )  # fmt: skip
+
+    def __init__(self, shard: Shard, start: int, stop: int | None, room: int) -> None:
+        self.shard = shard
+        self.start = self._position = start
+        self._stop = stop
+        self.room = room
+        self.chunks: deque[bytes] = deque()
+        self.done = self._urgent = False
+        self.error: BaseException | None = None
+        self.failed_at = 0.0
+        self.task: asyncio.Task[None] | None = None
+        self._request: Request | None = None
+        self._arrival: asyncio.Future[None] | None = None
+        self._drained: asyncio.Future[None] | None = None
+        self._held = self._passed = self._checksum = 0
+
+    async def run(self, store_of: Callable[[str], Store], counters: Counters) -> None:
+        try:
+            self._request = request = Request(store_of(self.shard.url), self.shard.url, counters)
+            if self._urgent:
+                request.hurry()
+            receive = self._receive_whole if reads_in_one_pass(self.shard) else self._receive_range
+            await request.run(lambda: receive(request))
+        except Exception as error:
+            self.error, self.failed_at = error, time.monotonic()
+        except asyncio.CancelledError:
+            self.error = RuntimeError("the read was cancelled")
+            raise
+        finally:
+            self.done, self.task = True, None
+            _wake(self._arrival)
+
+    def arrival(self) -> asyncio.Future[None]:
+        """Completes with the next chunk, the end or the error."""
+        self._urgent = True
+        if self._request is not None:
+            self._request.hurry()
+        self._arrival = asyncio.get_running_loop().create_future()
+        return self._arrival
+
+    def take(self) -> bytes:
+        chunk = self.chunks.popleft()
+        self._held -= len(chunk)
+        if self._drained is not None and self._held <= self.room // 2:
+            _wake(self._drained)
+        return chunk
+
+    def cancel(self) -> None:
+        if self.task is not None:
+            self.task.cancel()
+
+    def _deliver(self, chunk: bytes) -> None:
+        self._position += len(chunk)
+        self._held += len(chunk)
+        self.chunks.append(chunk if type(chunk) is bytes else bytes(chunk))
+        _wake(self._arrival)
+
+    async def _receive_range(self, request: Request) -> None:
+        shard, stop = self.shard, self._stop
+        assert stop is not None
+        if self._position == stop:
+            return
+        whole = self._position == 0 and stop == shard.size
+        chunks = request.store.source.read(shard, self._position, None if whole else stop)
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                if self._position + len(chunk) > stop:
+                    if whole:
+                        raise changed(shard)
+                    raise RangeIgnoredError("the store sent more than the range", url=shard.url)
+                if chunk:
+                    request.heard(len(chunk), progress=True)
+                    self._deliver(chunk)
+        if self._position < stop:
+            raise self._cut_short(self._position)
+
+    async def _receive_whole(self, request: Request) -> None:
+        """Read from the start and discard what was had before, checking that it is the same."""
+        shard, at, checksum = self.shard, 0, 0
+        chunks = request.store.source.read(shard, 0, None)
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                if not chunk:
+                    continue
+                request.heard(len(chunk), progress=at + len(chunk) > self._passed)
+                if at < self._passed:
+                    repeated, chunk = chunk[: self._passed - at], chunk[self._passed - at :]
+                    at, checksum = at + len(repeated), crc32(repeated, checksum)
+                    if at == self._passed and checksum != self._checksum:
+                        raise changed(shard)
+                    if not chunk:
+                        continue
+                at += len(chunk)
+                if shard.size is not None and at > shard.size:
+                    raise changed(shard)
+                self._passed, self._checksum = at, crc32(chunk, self._checksum)
+                if at > self._position:
+                    self._deliver(chunk[self._position - at :])
+                if self._stop is not None and at >= self._stop:
+                    return
+                if self._held >= self.room:
+                    self._drained = asyncio.get_running_loop().create_future()
+                    await request.stand_aside(self._drained)
+        if at < (shard.size or self._passed):
+            raise self._cut_short(at)
+
+    def _cut_short(self, received: int) -> UnavailableError:
+        return UnavailableError(f"the store stopped sending at byte {received}", url=self.shard.url)
+
+
+def without_ranges(shard: Shard) -> Shard:
+    return replace(shard, seekable=False)
+
+
+def _wake(waiter: asyncio.Future[None] | None) -> None:
+    if waiter is not None and not waiter.done():
+        waiter.set_result(None)
