@@ -1,0 +1,115 @@
+"""Decompressing a whole shard, member after member, with bounded output."""
+
+from collections import deque
+
+from aioshard.arguments import KIB
+from aioshard.errors import CorruptError
+from aioshard.formats.compression import Codec, Member
+
+_SMALLEST_SLICE = 32 * KIB
+_STEADY_SLICE = 64 * KIB
+_STEADY_OUTPUT = 256 * KIB
+
+
+class Inflater:
+    """Takes compressed chunks, and gives what they hold.
+
+    A codec that meets damage loses the output of that call. With `steady`, the calls are the same
+    however the chunks arrive, so that skipping the damage gives the same records every time.
+    """
+
+    def __init__(self, codec: Codec, url: str, *, steady: bool = False) -> None:
+        self._codec = codec
+        self._url = url
+        self._steady = steady
+        self._input: deque[memoryview] = deque()
+        self._ungathered = bytearray()
+        self._member: Member | None = None
+        self._more_output = self._ended = False
+        self._member_size = self._produced = 0
+        self._slice = 1 << 62
+        self._fault: CorruptError | None = None
+        self.waiting = 0
+        """Compressed bytes that have been fed and not yet used."""
+
+    @property
+    def needs_input(self) -> bool:
+        return not (self._input or self._more_output or self._fault or self._ended)
+
+    def feed(self, data: bytes) -> None:
+        """Add a chunk; an empty one marks the end."""
+        self._ended = not data
+        self.waiting += len(data)
+        if not self._steady:
+            if data:
+                self._input.append(memoryview(data))
+            return
+        gathered = self._ungathered
+        gathered += data
+        while len(gathered) >= _STEADY_SLICE or (self._ended and gathered):
+            self._input.append(memoryview(gathered[:_STEADY_SLICE]))
+            del gathered[:_STEADY_SLICE]
+
+    def inflate(self, limit: int) -> list[bytes]:
+        """About `limit` bytes at most. Raises once the bytes before a fault have been given."""
+        output: list[bytes] = []
+        while limit > 0 and self._fault is None and (self._input or self._more_output):
+            try:
+                data = self._step(_STEADY_OUTPUT if self._steady else limit)
+            except MemoryError:
+                raise
+            except Exception as error:  # Each codec has its own, with no common base.
+                self._fault = self._corrupt(f"is damaged ({error})")
+                break
+            if data:
+                output.append(data)
+                self._produced += len(data)
+                limit -= len(data)
+        if not output:
+            if self._fault is not None:
+                raise self._fault
+            if self._ended and self._member is not None:
+                raise self._corrupt("is cut short")
+        return output
+
+    @property
+    def finished(self) -> bool:
+        return self._ended and not (self._input or self._member or self._fault)
+
+    def _step(self, limit: int) -> bytes:
+        data = memoryview(b"") if self._more_output else self._next_slice()
+        if self._member is None:
+            if self._codec.padded and self._member_size and data[0] == 0:
+                data = memoryview(bytes(data).lstrip(b"\0"))
+                if not data:
+                    return b""
+            self._member, self._member_size = self._codec.member(), 0
+        member = self._member
+        self._member_size += len(data)
+        output = member.decompress(data, limit)
+        # A full buffer may hide more, whatever `needs_input` says.
+        self._more_output = not member.eof and (len(output) == limit or not member.needs_input)
+        if member.eof:
+            self._member = None
+            if unused := member.unused_data:
+                self._input.appendleft(memoryview(unused))
+                self.waiting += len(unused)
+            # The codec copies what follows a member, so small members get small slices.
+            self._slice = max(_SMALLEST_SLICE, 2 * (self._member_size - len(unused)))
+        return output
+
+    def _next_slice(self) -> memoryview:
+        data = self._input.popleft()
+        if len(data) > self._slice and not self._steady:
+            self._input.appendleft(data[self._slice :])
+            data = data[: self._slice]
+            self._slice *= 2
+        self.waiting -= len(data)
+        return data
+
+    def _corrupt(self, problem: str) -> CorruptError:
+        return CorruptError(
+            f"the {self._codec.name} data {problem}; write or copy the file again",
+            url=self._url,
+            offset=self._produced,
+        )

@@ -1,0 +1,19 @@
+"""The suffixes of a shard's name, which hint at its format and compression."""
+
+import re
+from functools import lru_cache
+
+from aioshard.urls import base_name
+
+_SHARD_NUMBER = re.compile(r"-\d+-of-\d+|[-_]\d+$")
+
+
+def suffixes_of(url: str) -> tuple[str, ...]:
+    """The suffixes in lower case, last first, without numbers such as `-00000-of-00003`."""
+    return _parse(base_name(url).partition(".")[2])
+
+
+@lru_cache(maxsize=256)
+def _parse(tail: str) -> tuple[str, ...]:
+    parts = _SHARD_NUMBER.sub("", tail.lower()).split(".")
+    return tuple(f".{part}" for part in reversed(parts) if part and not part.isdigit())
