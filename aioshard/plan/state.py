@@ -1,0 +1,170 @@
+"""Progress as the JSON that users store. docs/order.md describes the format."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from aioshard.errors import StateError
+from aioshard.plan.progress import Cursor, Mark, Progress, Task
+from aioshard.plan.schedule import Schedule
+from aioshard.shard import Shard
+
+VERSION = 1
+
+State = dict[str, Any]
+Saved = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+def _checksum(fields: Mapping[str, Any]) -> str:
+    return _digest(json.dumps(fields, sort_keys=True, separators=(",", ":")))
+
+
+def seal(kind: str, fields: State) -> State:
+    state = {"version": VERSION, "kind": kind, **fields}
+    return state | {"check": _checksum(state)}
+
+
+def unseal(kind: str, saved: Saved) -> list[State]:
+    """Copies of the states, once each is known to be whole and of this kind and version."""
+    states = [saved] if isinstance(saved, Mapping) else list(saved)
+    if not states:
+        raise StateError("the list of states is empty; give one from every rank of the saved run")
+    return [_unseal_one(kind, state) for state in states]
+
+
+def _unseal_one(kind: str, saved: object) -> State:
+    try:
+        state = json.loads(json.dumps(dict(saved) if isinstance(saved, Mapping) else None)) or {}
+    except (TypeError, ValueError, RecursionError):
+        state = {}
+    version = state.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise StateError(
+            f"the state is from a later release (format version {version}; this one reads up to "
+            f"{VERSION}); upgrade aioshard"
+        )
+    check = state.pop("check", None)
+    if version != VERSION or check != _checksum(state):
+        raise StateError("the state is damaged; pass what state_dict() gave, unchanged")
+    if state["kind"] != kind:
+        raise StateError(f"the state is from a {state['kind']}, and this is a {kind}")
+    return state
+
+
+def fingerprint(shards: Sequence[Shard], *, with_counts: bool) -> str:
+    columns: list[object] = ["\0".join([s.name for s in shards]), [s.size for s in shards]]
+    if with_counts:
+        columns.append([shard.records for shard in shards])
+    return _digest("\n".join(map(str, columns)))
+
+
+def in_rank_order(states: list[State]) -> list[State]:
+    """Check that these are the states of all the ranks of one run."""
+    if len({(state["run"], state["world_size"]) for state in states}) > 1:
+        raise StateError("the states are from different runs; give those of one checkpoint")
+    world_size = states[0]["world_size"]
+    seen = Counter(state["rank"] for state in states)
+    problems = {
+        "repeated": [rank for rank, count in seen.items() if count > 1],
+        "missing": [rank for rank in range(world_size) if rank not in seen],
+    }
+    found = [f"rank {ranks[0]} is {problem}" for problem, ranks in problems.items() if ranks]
+    if found:
+        raise StateError(
+            f"among the states, {' and '.join(found)}; give one from each of the saved run's "
+            f"{world_size} ranks"
+        )
+    return sorted(states, key=lambda state: state["rank"])
+
+
+class StateFormat:
+    """Writes and reads the states of one rank of one plan."""
+
+    def __init__(self, schedule: Schedule, data: str, reading: Mapping[str, Any]) -> None:
+        order = schedule.order
+        self._schedule = schedule
+        self._data = data
+        self._run = ""
+        self._options = {
+            **reading,
+            "shuffle": order.shuffle,
+            "seed": order.seed if order.shuffle else None,
+            "shuffle_buffer": order.shuffle_buffer if order.shuffle else None,
+            "start_epoch": order.start_epoch,
+            "even": order.even,
+            "pieces": len(schedule.pieces),
+        }
+
+    def dump(self, progress: Progress) -> State:
+        order = self._schedule.order
+        return seal(
+            "reader",
+            {
+                "data": self._data,
+                "options": dict(self._options),
+                "run": self._run,
+                "rank": order.rank,
+                "world_size": order.world_size,
+                "fresh": progress.fresh,
+                "todo": [_dump_task(task) for task in progress.todo],
+            },
+        )
+
+    def load(self, saved: Saved) -> Progress:
+        order = self._schedule.order
+        states = unseal("reader", saved)
+        for state in states:
+            self._check_origin(state)
+        own = states[0]
+        if not isinstance(saved, Mapping) or own["world_size"] == 1:
+            states = in_rank_order(states)
+            if len(states) != order.world_size:
+                self._run = _checksum({"after": states})
+                return self._schedule.redealt([_load_progress(state) for state in states])
+            own = states[order.rank]
+        if (own["rank"], own["world_size"]) != (order.rank, order.world_size):
+            raise StateError(
+                f"the state is from rank {own['rank']} of {own['world_size']}, and this is rank "
+                f"{order.rank} of {order.world_size}; pass the list of every rank's state"
+            )
+        self._run = own["run"]
+        return _load_progress(own)
+
+    def _check_origin(self, state: State) -> None:
+        differences = [
+            f"{name} was {state['options'].get(name)!r} and is now {value!r}"
+            for name, value in self._options.items()
+            if state["options"].get(name) != value
+        ]
+        # Counts join the fingerprint with `even`, and other data brings other pieces.
+        if state["data"] != self._data and state["options"]["even"] == self._options["even"]:
+            raise StateError(
+                "the state is from other data: the shards' names, sizes or counts differ; "
+                "open the same shards, or start without it"
+            )
+        if differences:
+            raise StateError(f"the state is from other options: {'; '.join(differences)}")
+
+
+def _dump_task(task: Task) -> list[Any]:
+    if task.cursor is None:
+        return list(task[:3])
+    marks = [None if mark is None else list(mark) for mark in task.cursor.marks]
+    return [*task[:3], *task.cursor[:4], marks]
+
+
+def _load_progress(state: State) -> Progress:
+    tasks = []
+    for epoch, low, high, *rest in state["todo"]:
+        cursor = None
+        if rest:
+            owed, stop, step, base, marks = rest
+            cursor = Cursor(owed, stop, step, base, tuple(m and Mark(*m) for m in marks))
+        tasks.append(Task(epoch, low, high, cursor))
+    return Progress(tuple(tasks), state["fresh"])
