@@ -1,1 +1,64 @@
-"""Stream records from sharded data sets."""
+"""Stream records from sharded data sets, in a known order, as fast as the link allows."""
+
+from aioshard import formats, specs, sync
+from aioshard.batching import ByCount
+from aioshard.client import Client, ClientOptions, ls, mix, open
+from aioshard.errors import (
+    AccessError,
+    AioshardError,
+    ChangedError,
+    CorruptError,
+    ExistsError,
+    LimitError,
+    NotFoundError,
+    SpecError,
+    StateError,
+    UnavailableError,
+)
+from aioshard.fetch import Retry
+from aioshard.protocols import AsyncSource, AsyncSplitter, BatchStrategy, Feed, SplitContext
+from aioshard.reading.reader import Reader
+from aioshard.shard import Directory, Position, Shard
+from aioshard.specs.manifest import Manifest
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AccessError",
+    "AioshardError",
+    "AsyncSource",
+    "AsyncSplitter",
+    "BatchStrategy",
+    "ByCount",
+    "ChangedError",
+    "Client",
+    "ClientOptions",
+    "CorruptError",
+    "Directory",
+    "ExistsError",
+    "Feed",
+    "LimitError",
+    "Manifest",
+    "NotFoundError",
+    "Position",
+    "Reader",
+    "Retry",
+    "Shard",
+    "SpecError",
+    "SplitContext",
+    "StateError",
+    "UnavailableError",
+    "formats",
+    "ls",
+    "mix",
+    "open",
+    "specs",
+    "sync",
+]
+
+# Tracebacks and pickles then show the public path, which is the one that stays.
+for _name in __all__:
+    if isinstance(_public := globals()[_name], type) and issubclass(
+        _public, AioshardError | Shard | Directory | Position | Manifest | Retry
+    ):
+        _public.__module__ = __name__

@@ -78,6 +78,10 @@ class AsyncSplitter(Protocol[T]):
 class Feed(Protocol[T]):
     """The records that a batch strategy draws from."""
 
+    @property
+    def exhausted(self) -> bool:
+        """Whether the end or a fault has been met, so that waiting would bring no more."""
+
     async def peek(self, n: int, max_wait: float | None = None) -> list[T]:
         """The next `n` records, which stay in the feed.
 

@@ -1,0 +1,3 @@
+from aioshard.cli import main
+
+main()

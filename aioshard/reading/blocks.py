@@ -1,0 +1,191 @@
+"""What the pump hands over: frames in the order of delivery, each with its place in the plan."""
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from aioshard.formats.base import Damaged, Decode, Frames
+from aioshard.plan.progress import Cursor, Mark, Progress
+from aioshard.plan.schedule import Schedule, Step
+from aioshard.reading.pieces import PieceReading
+from aioshard.shard import Position, Shard
+
+
+class Block:
+    """By itself, a block has no frames: it ends a step, or ends it with a fault."""
+
+    __slots__ = ("decode", "fault", "reach", "sequence", "size", "step")
+
+    def __init__(self, step: Step, size: int = 0, fault: Exception | None = None) -> None:
+        self.step = step
+        self.size = size
+        self.fault = fault
+        self.decode: Decode | None = None
+        """Decodes all the frames at once, if they are alike and none is damaged."""
+        self.sequence = self.reach = 0
+
+    def count(self) -> int:
+        return 0
+
+    def frames(self, low: int, high: int) -> list[Any]:
+        return []
+
+    def decoder(self, index: int) -> Decode:
+        raise IndexError(index)
+
+    def position(self, index: int) -> Position:
+        raise IndexError(index)
+
+    def progress(self, delivered: int) -> Progress:
+        """What is left after this many frames: at least one, if the block has any."""
+        return self.step.rest
+
+
+class Run:
+    """A step that is read in stored order. Its blocks take their slots as they are cut, in turn."""
+
+    __slots__ = ("has_offsets", "next_slot", "reading", "schedule", "step")
+
+    def __init__(
+        self, schedule: Schedule, step: Step, reading: PieceReading, has_offsets: bool
+    ) -> None:
+        self.schedule = schedule
+        self.step = step
+        self.reading = reading
+        self.has_offsets = has_offsets
+        self.next_slot = step.cursor.base
+
+    def number_of(self, slot: int) -> int | None:
+        first = self.reading.mark.number
+        return None if first is None else first + slot - self.step.cursor.base
+
+
+class StoredBlock(Block):
+    __slots__ = ("_owed", "_slot", "run", "source")
+
+    def __init__(self, run: Run, source: Frames) -> None:
+        super().__init__(run.step, source.size)
+        self.decode = None if source.damaged else source.decode
+        self.run = run
+        self.source = source
+        self._slot = -1
+        self._owed: range | None = None
+
+    def owed(self) -> range:
+        """Safe to repeat after Ctrl-C at any point."""
+        if self._owed is None:
+            total = len(self.source.cut())
+            if self._slot < 0:
+                self._slot = self.run.next_slot
+            self.run.next_slot = self._slot + total
+            self._owed = self.step.cursor.owed(self._slot, total)
+        return self._owed
+
+    def count(self) -> int:
+        return len(self.owed())
+
+    def frames(self, low: int, high: int) -> list[Any]:
+        places = self.owed()[low:high]
+        return self.source.cut()[places.start : places.stop : places.step]
+
+    def decoder(self, index: int) -> Decode:
+        return self.source.decode
+
+    def position(self, index: int) -> Position:
+        run, place = self.run, self.owed()[index]
+        offset = self.source.starts()[place] if run.has_offsets else None
+        return Position(run.reading.piece.shard, offset, run.number_of(self._slot + place))
+
+    def progress(self, delivered: int) -> Progress:
+        run, source, cursor = self.run, self.source, self.step.cursor
+        place = self.owed()[delivered - 1]
+        if isinstance(frame := source.cut()[place], Damaged) and frame.is_last:
+            return self.step.rest
+        slot, offset = self._slot + place, None
+        if run.has_offsets:
+            last = place + 1 == len(source.cut())
+            offset = source.end if last else source.starts()[place + 1]
+        marks = (Mark(offset, run.number_of(slot + 1)),)
+        step = run.schedule.narrowed(self.step, offset if run.reading.divided else None)
+        return step.interrupted(
+            Cursor(slot + cursor.step, cursor.stop, cursor.step, slot + 1, marks)
+        )
+
+
+class Segment(NamedTuple):
+    """Frames `low` up to `high` of a block, which a window took from one piece."""
+
+    source: Frames
+    low: int
+    high: int
+    shard: Shard
+    first_number: int | None
+
+
+class Window(Block):
+    """Frames from all the pieces of a group, to be delivered in the order of `places`."""
+
+    __slots__ = ("_after", "_cursor", "_firsts", "_frames", "_has_offsets", "_segments", "places")
+
+    def __init__(
+        self,
+        step: Step,
+        cursor: Cursor,
+        segments: list[Segment],
+        marks_after: tuple[Mark | None, ...],
+        has_offsets: bool,
+    ) -> None:
+        super().__init__(step)
+        self._segments = segments
+        self._has_offsets = has_offsets
+        self._frames: list[Any] = []
+        self._firsts: list[int] = []
+        for source, low, high, _, _ in segments:
+            self._firsts.append(len(self._frames))
+            self._frames += source.cut()[low:high]
+            self.size += source.size * (high - low) // len(source.cut())
+        decoders = {None if each.source.damaged else each.source.decode for each in segments}
+        self.decode = decoders.pop() if len(decoders) == 1 else None
+        self.places: Sequence[int] = array("I")
+        self._cursor = cursor
+        self._after = cursor._replace(base=cursor.base + len(self._frames), marks=marks_after)
+
+    @property
+    def total(self) -> int:
+        return len(self._frames)
+
+    @property
+    def owed(self) -> range:
+        return self._cursor.owed(self._cursor.base, len(self._frames))
+
+    @property
+    def following(self) -> Cursor:
+        """The cursor of the next window."""
+        return self._after._replace(next=self._cursor.next + len(self.owed) * self._cursor.step)
+
+    def count(self) -> int:
+        return len(self.places)
+
+    def frames(self, low: int, high: int) -> list[Any]:
+        return list(map(self._frames.__getitem__, self.places[low:high]))
+
+    def decoder(self, index: int) -> Decode:
+        return self._locate(index)[0].source.decode
+
+    def position(self, index: int) -> Position:
+        segment, distance = self._locate(index)
+        offset = segment.source.starts()[segment.low + distance] if self._has_offsets else None
+        number = None if segment.first_number is None else segment.first_number + distance
+        return Position(segment.shard, offset, number)
+
+    def progress(self, delivered: int) -> Progress:
+        cursor = self._cursor
+        if delivered == len(self.places):
+            return self.step.interrupted(self.following)
+        return self.step.interrupted(cursor._replace(next=cursor.next + delivered * cursor.step))
+
+    def _locate(self, index: int) -> tuple[Segment, int]:
+        place = self.places[index]
+        number = bisect_right(self._firsts, place) - 1
+        return self._segments[number], place - self._firsts[number]

@@ -1,0 +1,124 @@
+"""Drawing records and batches from a buffer, on the event loop or off it.
+
+A strategy's `take` is tentative. Its batch is a proposal, and the records leave the buffer only
+when the caller receives it. So a cancellation, or a result that is not collected, consumes nothing.
+"""
+
+from collections.abc import AsyncGenerator
+from itertools import islice
+from typing import Any, NamedTuple, NoReturn
+
+from aioshard.arguments import seconds, whole_number
+from aioshard.batching import ByCount
+from aioshard.protocols import BatchStrategy
+from aioshard.reading.buffer import Buffer
+from aioshard.reading.waiting import Driver
+
+
+class BufferFeed:
+    """Looks into the buffer from `position`, which counts all records since the start."""
+
+    def __init__(self, buffer: Buffer, driver: Driver) -> None:
+        self._buffer = buffer
+        self._driver = driver
+        self.position = buffer.delivered
+
+    @property
+    def exhausted(self) -> bool:
+        return self._buffer.ended
+
+    async def peek(self, n: int, max_wait: float | None = None) -> list[Any]:
+        whole_number("n", n, minimum=1)
+        if max_wait is not None:
+            seconds("max_wait", max_wait, allow_zero=True)
+        buffer = self._buffer
+        await buffer.fill(self.position + n, self._driver, max_wait)
+        while not (records := self._ahead(n)) and not buffer.ended:
+            await buffer.fill(max(self.position, buffer.delivered) + 1, self._driver)
+        if not records and buffer.fault is not None:
+            raise buffer.fault
+        return records
+
+    def take(self, n: int) -> list[Any]:
+        records = self._ahead(whole_number("n", n, minimum=0))
+        if len(records) < n:
+            raise ValueError(f"take({n}) asks for more records than peek has shown")
+        self.position += n
+        return records
+
+    def _ahead(self, n: int) -> list[Any]:
+        # Below zero, another consumer has overtaken us, and our proposal will be turned down.
+        low = max(0, self.position - self._buffer.delivered)
+        records = self._buffer.records
+        return list(islice(records, low, min(low + n, len(records))))
+
+
+class Proposal(NamedTuple):
+    """A batch, made of the records from `start` up to `stop`."""
+
+    batch: Any
+    start: int
+    stop: int
+
+
+class Proposer:
+    """Runs a strategy, and starts it again after a cancellation."""
+
+    def __init__(self, buffer: Buffer, strategy: BatchStrategy[Any, Any], driver: Driver) -> None:
+        self.buffer = buffer
+        self._strategy = strategy
+        self._feed = BufferFeed(buffer, driver)
+        self._batches: AsyncGenerator[Any, None] | None = None
+
+    async def propose(self, start: int) -> Proposal | None:
+        """The batch that begins at this record, or `None` at the end."""
+        self.buffer.check()
+        self._feed.position = start
+        batches, self._batches = self._batches or self._strategy(self._feed), None
+        try:
+            batch = await anext(batches)
+        except StopAsyncIteration:
+            if self.buffer.fault is not None:
+                raise self.buffer.fault from self.buffer.fault.__cause__
+            return None
+        self._batches = batches
+        return Proposal(batch, start, self._feed.position)
+
+
+def accept(buffer: Buffer, proposal: Proposal) -> bool:
+    """Deliver a proposal's records, unless another consumer has had some of them."""
+    buffer.check()
+    if buffer.delivered != proposal.start:
+        return False
+    buffer.drop(proposal.stop - proposal.start)
+    return True
+
+
+def as_strategy(strategy: int | BatchStrategy[Any, Any]) -> BatchStrategy[Any, Any]:
+    if isinstance(strategy, type):
+        raise TypeError(f"batches needs an instance, such as {strategy.__name__}(...)")
+    return strategy if callable(strategy) else ByCount(strategy)
+
+
+async def wait_until_open(buffer: Buffer, driver: Driver) -> None:
+    buffer.check()
+    try:
+        while (signal := buffer.supply.opening()) is not None:
+            await driver.wait(signal)
+    except Exception as error:
+        buffer.fault, buffer.ended = error, True
+        await wait_until_closed(buffer, driver)
+        raise
+
+
+async def wait_until_closed(buffer: Buffer, driver: Driver) -> None:
+    while (signal := buffer.supply.closing()) is not None:
+        await driver.wait(signal)
+
+
+async def conclude(buffer: Buffer, driver: Driver) -> NoReturn:
+    """Raise the end or the fault, having freed everything if nothing more can be delivered."""
+    buffer.check()
+    if buffer.ended and not buffer.records and not buffer.one_shard:
+        await wait_until_closed(buffer, driver)
+    raise buffer.fault or StopAsyncIteration

@@ -1,0 +1,98 @@
+"""`map`: calling an async function on several batches at once, with results in order."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
+
+from aioshard.protocols import BatchStrategy, Feed
+from aioshard.reading.buffer import Buffer
+from aioshard.reading.drawing import Proposal, Proposer, accept, conclude, wait_until_open
+from aioshard.reading.waiting import LoopDriver
+
+
+async def one_by_one(feed: Feed[Any]) -> AsyncGenerator[Any, None]:
+    while await feed.peek(1):
+        yield feed.take(1)[0]
+
+
+class Mapper:
+    """The records of a call in flight stay in the buffer until its result is delivered."""
+
+    def __init__(
+        self,
+        buffer: Buffer,
+        strategy: BatchStrategy[Any, Any],
+        function: Callable[[Any], Awaitable[Any]],
+        concurrency: int,
+    ) -> None:
+        self._buffer = buffer
+        self._strategy = strategy
+        self._function = function
+        self._concurrency = concurrency
+        self._driver = LoopDriver()
+        self._changed = asyncio.Event()
+        self._calls: deque[tuple[Proposal, asyncio.Task[Any]]] = deque()
+        self._feeder: asyncio.Task[None] | None = None
+        self._start_over()
+
+    async def next(self) -> Any:
+        buffer = self._buffer
+        if not buffer.ended:
+            await wait_until_open(buffer, self._driver)
+        while True:
+            buffer.check()
+            if (self._calls[0][0].start if self._calls else self._proposed) != buffer.delivered:
+                self._start_over()
+            if self._calls and self._calls[0][1].done():
+                proposal, call = self._calls[0]
+                result = call.result()
+                accept(buffer, proposal)
+                self._calls.popleft()
+                self._top_up()
+                return result
+            if not self._calls and self._outcome is not None:
+                if self._outcome is not buffer.fault and isinstance(self._outcome, Exception):
+                    raise self._outcome
+                await conclude(buffer, self._driver)
+            self._top_up()
+            self._changed.clear()
+            await self._changed.wait()
+
+    def _start_over(self) -> None:
+        for task in (self._feeder, *(call for _, call in self._calls)):
+            if task is not None:
+                task.cancel()
+        self._calls.clear()
+        self._feeder = None
+        self._proposer = Proposer(self._buffer, self._strategy, self._driver)
+        self._proposed = self._buffer.delivered
+        self._outcome: Exception | bool | None = None
+
+    def _top_up(self) -> None:
+        idle = self._feeder is None or self._feeder.done()
+        if idle and self._outcome is None and len(self._calls) < self._concurrency:
+            self._feeder = self._spawn(self._feed())
+
+    def _spawn(self, work: Any) -> asyncio.Task[Any]:
+        task = self._buffer.supply.tasks.spawn(work)
+        task.add_done_callback(lambda _: self._changed.set())
+        return task
+
+    async def _feed(self) -> None:
+        try:
+            while len(self._calls) < self._concurrency:
+                proposal = await self._proposer.propose(self._proposed)
+                if proposal is None:
+                    self._outcome = True
+                    return
+                self._proposed = proposal.stop
+                self._calls.append((proposal, self._spawn(self._call(proposal.batch))))
+        except Exception as error:
+            self._outcome = error
+
+    async def _call(self, batch: Any) -> Any:
+        try:
+            return await self._function(batch)
+        except StopAsyncIteration as error:
+            raise RuntimeError("the mapped function raised StopAsyncIteration") from error

@@ -1,0 +1,152 @@
+"""The options of `open`, checked at the call."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+from aioshard.arguments import Size, byte_size, one_of, whole_number
+from aioshard.errors import CorruptError, SpecError
+from aioshard.formats.compression import CODECS
+from aioshard.formats.registry import format_named
+from aioshard.plan.dealing import Even
+from aioshard.plan.schedule import Order
+from aioshard.plan.state import Saved
+from aioshard.protocols import AsyncSplitter
+
+Column = str | int | re.Pattern[str]
+OnError = Literal["raise", "skip"] | Callable[[CorruptError], object]
+
+
+class ReadOptions(TypedDict, total=False):
+    format: str | AsyncSplitter[Any]
+    compression: str | None
+    columns: Sequence[Column] | None
+    where: Callable[[Any], object] | None
+    transform: Callable[[Any], Any] | None
+    positions: bool
+    epochs: int | None
+    start_epoch: int
+    shuffle: bool
+    seed: int
+    shuffle_buffer: Size
+    rank: int
+    world_size: int
+    even: Even | None
+    state: Saved | None
+    on_error: OnError
+    max_record: Size
+    progress: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    format: AsyncSplitter[Any] | None
+    """`None` stands for "auto"."""
+    compression: str | None
+    columns: tuple[Column, ...] | None
+    where: Callable[[Any], object] | None
+    transform: Callable[[Any], Any] | None
+    positions: bool
+    order: Order
+    state: Saved | None
+    on_error: OnError
+    max_record: int
+    progress: bool
+
+    @property
+    def skips(self) -> bool:
+        return self.on_error != "raise"
+
+
+def check_options(options: ReadOptions) -> Settings:
+    for name in options.keys() - ReadOptions.__annotations__.keys():
+        raise TypeError(f"open() got an unexpected keyword argument {name!r}")
+    on_error = options.get("on_error", "raise")
+    if isinstance(on_error, str):
+        one_of("on_error", on_error, ("raise", "skip"))
+    else:
+        check_plain_function("on_error", on_error)
+    for name, function in ("where", options.get("where")), ("transform", options.get("transform")):
+        if function is not None:
+            check_plain_function(name, function)
+    settings = Settings(
+        format=_format(options.get("format", "auto")),
+        compression=_compression(options.get("compression", "auto")),
+        columns=_columns(options.get("columns")),
+        where=options.get("where"),
+        transform=options.get("transform"),
+        positions=_flag("positions", options.get("positions", False)),
+        order=_order(options),
+        state=check_state(options.get("state")),
+        on_error=on_error,
+        max_record=byte_size("max_record", options.get("max_record", "256MiB")),
+        progress=_flag("progress", options.get("progress", False)),
+    )
+    if settings.order.even and (settings.where or settings.skips):
+        raise ValueError("even needs every record, so it cannot go with where or with skipping")
+    return settings
+
+
+def check_plain_function(name: str, function: object) -> None:
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        raise TypeError(f"{name} must be a plain function, not {function!r}")
+
+
+def check_state(state: Saved | None) -> Saved | None:
+    if state is not None and not isinstance(state, Mapping | list | tuple):
+        raise TypeError(
+            f"state must be what state_dict() gave, or a list of them, not {type(state).__name__}"
+        )
+    return state
+
+
+def _flag(name: str, value: object) -> bool:
+    one_of(name, value, (False, True))
+    return bool(value)
+
+
+def _format(value: object) -> AsyncSplitter[Any] | None:
+    if isinstance(value, str):
+        return None if value == "auto" else format_named(value)
+    if isinstance(value, type) or not isinstance(value, AsyncSplitter):
+        raise TypeError(f"format must be a name or an instance of a splitter, not {value!r}")
+    return value
+
+
+def _compression(value: str | None) -> str | None:
+    choices = ("auto", "none", *CODECS)
+    if value is not None and value not in choices:
+        raise SpecError(f"unknown compression {value!r}; choose one of {', '.join(choices)}")
+    return None if value == "none" else value
+
+
+def _columns(value: Sequence[Column] | None) -> tuple[Column, ...] | None:
+    if value is None:
+        return None
+    columns = (value,) if isinstance(value, str | re.Pattern) else tuple(value)
+    if not columns:
+        raise ValueError("columns is empty; name at least one, or pass None for all")
+    return tuple(
+        each if isinstance(each, str | re.Pattern) else whole_number("a column's position", each)
+        for each in columns
+    )
+
+
+def _order(options: ReadOptions) -> Order:
+    epochs, even = options.get("epochs", 1), options.get("even")
+    one_of("even", even, (None, "drop", "pad"))
+    order = Order(
+        epochs=None if epochs is None else whole_number("epochs", epochs, minimum=1),
+        start_epoch=whole_number("start_epoch", options.get("start_epoch", 0), minimum=0),
+        shuffle=_flag("shuffle", options.get("shuffle", False)),
+        seed=whole_number("seed", options.get("seed", 0)),
+        shuffle_buffer=byte_size("shuffle_buffer", options.get("shuffle_buffer", "64MiB")),
+        rank=whole_number("rank", options.get("rank", 0), minimum=0),
+        world_size=whole_number("world_size", options.get("world_size", 1), minimum=1),
+        even=even,
+    )
+    if order.rank >= order.world_size:
+        raise ValueError(f"rank must be below world_size ({order.world_size}), not {order.rank}")
+    return order

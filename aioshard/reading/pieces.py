@@ -1,0 +1,221 @@
+"""Reading one piece from a mark: which bytes to fetch, and the frames that they give."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Any
+
+from aioshard.arguments import KIB, MIB
+from aioshard.errors import CorruptError, StateError
+from aioshard.fetch import Fetcher
+from aioshard.fetch.readahead import Span, Stream
+from aioshard.formats.base import Damaged, Extent, Frames, unchanged
+from aioshard.formats.compression import CODECS, Codec, codec_by_name, detect_codec
+from aioshard.formats.inflate import Inflater
+from aioshard.formats.lines import has_line_head
+from aioshard.plan.pieces import Piece
+from aioshard.plan.progress import Mark
+from aioshard.protocols import AsyncSplitter, SplitContext
+from aioshard.reading.foreign import Foreign, built_in
+from aioshard.reading.options import Settings
+from aioshard.reading.unpacking import Chunks, Inflated, Peeked
+from aioshard.shard import Shard, UnpinnedShard
+from aioshard.tasks import Tasks, Threads
+
+_HEAD_SIZE = 1 * KIB
+_HEADS_KEPT = 4096
+# Bytes fetched beyond a piece for its last line. They grow to fit the data's lines.
+_FIRST_OVERRUN = 32 * KIB
+_LONGEST_OVERRUN = 4 * MIB
+
+
+class PieceReading:
+    """One piece on its way. `divided` says whether its shard proved to be cut as planned."""
+
+    __slots__ = ("divided", "extent", "head", "mark", "piece", "span")
+
+    def __init__(self, piece: Piece, mark: Mark, extent: Extent, span: Span) -> None:
+        self.piece = piece
+        self.mark = mark
+        self.extent = extent
+        self.span = span
+        self.head: asyncio.Task[bytes] | None = None
+        self.divided = True
+
+
+class PieceReader:
+    def __init__(
+        self,
+        splitter: AsyncSplitter[Any],
+        settings: Settings,
+        fetcher: Fetcher,
+        tasks: Tasks,
+        threads: Threads,
+        skip: Callable[[CorruptError], None] | None,
+    ) -> None:
+        self._format = built_in(splitter)
+        self._foreign = Foreign(splitter, weighs=settings.order.shuffle)
+        self._settings = settings
+        self._fetcher = fetcher
+        self._tasks = tasks
+        self._threads = threads
+        self._skip = skip
+        self._heads: OrderedDict[str, asyncio.Task[bytes]] = OrderedDict()
+        self._pinned: dict[str, Shard] = {}
+        self._overrun = _FIRST_OVERRUN
+        self.has_offsets = self._format is not None
+
+    def is_divisible(self, shard: Shard) -> bool:
+        return self._format is not None and self._format._in_ranges and self._seems_plain(shard)
+
+    def prepare(self, piece: Piece, mark: Mark) -> PieceReading:
+        """Say which bytes to fetch. Entering a shard midway also takes a look at its head."""
+        shard = self._pin(piece.shard)
+        if mark.offset is not None and self._seems_plain(shard):
+            extent = Extent(mark.offset, piece.stop)
+        else:
+            extent = Extent(piece.start, piece.stop, exact=not piece.start)
+        until = None if piece.stop is None else piece.stop + self._overrun
+        reading = PieceReading(
+            piece, mark, extent, (shard, extent.start - (not extent.exact), until)
+        )
+        if extent.start and shard.size is None:
+            reading.extent, reading.span = Extent(), (shard, 0, None)
+        elif extent.start:
+            reading.head = self._head_of(shard)
+        return reading
+
+    async def frames(
+        self, reading: PieceReading, stream: Stream, stride: Callable[[], int]
+    ) -> AsyncGenerator[Frames, None]:
+        """If the reader skips, a fault that ends the piece is its last frame."""
+        end = reading.extent.start
+        try:
+            if reading.head is not None and not await self._enter(reading, stream):
+                return
+            # Without a way in, the records before the mark are read again and dropped.
+            surplus = 0 if reading.extent.start else reading.mark.number or 0
+            async with aclosing(self._cut(reading, stream, stride)) as blocks:
+                async for block in blocks:
+                    end = block.end
+                    if surplus:
+                        surplus -= len(block.cut())
+                        if surplus >= 0:
+                            continue
+                        frames, starts = block.cut()[surplus:], block.starts()[surplus:]
+                        block = Frames(frames, starts, end, block.decode, damaged=block.damaged)
+                        surplus = 0
+                    yield block
+        except CorruptError as error:
+            if self._skip is None:
+                raise
+            yield Frames([Damaged(error, is_last=True)], [end], end, unchanged, damaged=True)
+        finally:
+            stream.finish()
+
+    async def _enter(self, reading: PieceReading, stream: Stream) -> bool:
+        """Check that the shard can be entered midway, or go back to its start if it is ours."""
+        assert reading.head is not None
+        assert self._format is not None
+        head = await asyncio.shield(reading.head)
+        if self._codec(stream.shard, head) is None and self._format._can_enter(head):
+            return True
+        reading.divided, reading.head = False, None
+        if reading.piece.start:
+            return False
+        if reading.mark.number is None:
+            raise StateError("the state is from other data", url=stream.shard.url)
+        reading.extent = Extent()
+        stream.restart(0, None)
+        return True
+
+    async def _cut(
+        self, reading: PieceReading, stream: Stream, stride: Callable[[], int]
+    ) -> AsyncGenerator[Frames, None]:
+        shard, extent = reading.piece.shard, reading.extent
+        context = SplitContext(shard, self._settings.max_record, self._skip)
+        chunks: Chunks = stream
+        if reading.head is not None:
+            head = reading.head.result()
+        else:
+            chunks, head, plain = await self._unpack(stream, stride)
+            divided = plain and self._format is not None and self._format._can_enter(head)
+            reading.divided = divided
+            if extent.stop is not None and not divided:
+                extent = Extent()
+                stream.read_to_end()
+        if self._format is None:
+            async with aclosing(self._foreign.frames(chunks, context)) as blocks:
+                async for block in blocks:
+                    yield block
+            return
+        cutter = self._format._cutter(context, head, extent)
+        end = 0
+        while not cutter.done:
+            chunk = await chunks.read()
+            for block in cutter.feed(chunk) if chunk else cutter.finish():
+                end = block.end
+                yield block
+            if not chunk:
+                return
+        if extent.stop is not None:
+            self._overrun = min(_LONGEST_OVERRUN, max(self._overrun, end - extent.stop))
+
+    async def _unpack(
+        self, stream: Stream, stride: Callable[[], int]
+    ) -> tuple[Chunks, bytes, bool]:
+        """The shard's decompressed bytes, their head, and whether they are as stored."""
+        chunks = Peeked(stream)
+        head = await chunks.peek(self._has_head)
+        codec = self._codec(stream.shard, head)
+        if codec is None:
+            return chunks, head, True
+        inflater = Inflater(codec, stream.shard.url, steady=self._skip is not None)
+        inflater.feed(head)
+        if stream.until < (stream.shard.size or 0):
+            stream.read_to_end()
+        chunks = Peeked(Inflated(stream, inflater, self._threads, stride))
+        return chunks, await chunks.peek(self._has_head) if self._format else b"", False
+
+    def _has_head(self, head: bytes) -> bool:
+        return self._format._has_head(head) if self._format else has_line_head(head)
+
+    def _seems_plain(self, shard: Shard) -> bool:
+        compression = self._settings.compression
+        return codec_by_name(shard.url) is None if compression == "auto" else compression is None
+
+    def _codec(self, shard: Shard, head: bytes) -> Codec | None:
+        compression = self._settings.compression
+        if compression is None or not head:
+            return None
+        if compression != "auto":
+            return CODECS[compression]
+        if self._format is not None and self._format._recognises(head):
+            return None
+        return detect_codec(shard.url, head)
+
+    def _pin(self, shard: Shard) -> Shard:
+        """All of this reader's requests for a shard must meet the same version."""
+        if shard.version is not None:
+            return shard
+        if shard.url not in self._pinned:
+            self._pinned[shard.url] = UnpinnedShard(
+                shard.url, size=shard.size, name=shard.name, seekable=shard.seekable
+            )
+        return self._pinned[shard.url]
+
+    def _head_of(self, shard: Shard) -> asyncio.Task[bytes]:
+        if shard.url not in self._heads:
+            self._heads[shard.url] = self._tasks.spawn(self._read_head(shard))
+            if len(self._heads) > _HEADS_KEPT:
+                self._heads.popitem(last=False)
+        return self._heads[shard.url]
+
+    async def _read_head(self, shard: Shard) -> bytes:
+        size = _HEAD_SIZE
+        while True:
+            head = await self._fetcher.read_range(shard, 0, size)
+            if len(head) < size or self._has_head(head):
+                return head
+            size *= 16

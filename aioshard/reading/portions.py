@@ -1,0 +1,124 @@
+"""Dividing the channel's blocks into portions that take a moment each to decode."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from aioshard.arguments import KIB
+from aioshard.errors import SpecError
+from aioshard.plan.progress import Progress
+from aioshard.plan.schedule import Order
+from aioshard.plan.state import State
+from aioshard.reading.blocks import Block
+from aioshard.reading.channel import Channel
+from aioshard.reading.decoding import Decoder
+from aioshard.reading.supply import Portion
+from aioshard.reading.waiting import Signal
+from aioshard.tasks import Threads
+
+# Either takes a few milliseconds to decode, which is as long as we hold the event loop.
+_MOST_BYTES = 512 * KIB
+_MOST_FRAMES = 2048
+_FUNCTION_SECONDS = 0.02  # Of `where` and `transform` in one hop to a thread; closing waits for it.
+_SPARSE = 16  # A portion that keeps under one frame in this many lets go of its block.
+_BARREN_EPOCHS = 32  # When shares change by chance, this many empty ones in a row are no chance.
+
+
+class Place(NamedTuple):
+    sequence: int
+    frame: int
+    fruitful_epoch: int
+    """The last epoch that gave a record, or that was not read from its start."""
+
+
+class Portions:
+    def __init__(
+        self,
+        channel: Channel,
+        decoder: Decoder,
+        dump: Callable[[Progress], State],
+        order: Order,
+        threads: Threads,
+    ) -> None:
+        self._channel = channel
+        self._decoder = decoder
+        self._dump = dump
+        self._order = order
+        self._threads = threads
+        self._pace = 4 if decoder.calls_user else _MOST_FRAMES
+        self._job: tuple[Place, Future[Portion], Signal] | None = None
+
+    def poll(self, place: Place, on_loop: bool) -> Portion | Signal:
+        if self._job is None or self._job[0] != place:
+            block = self._channel.get(place.sequence)
+            if not isinstance(block, Block):
+                return block or Portion([], place, ends_all=True)
+            if not (on_loop and self._decoder.calls_user and block.size):
+                return self._prepare(block, place)
+            self._submit(block, place)
+        assert self._job is not None
+        _, job, done = self._job
+        if not done.is_set:
+            return done
+        portion = job.result()
+        if on_loop and portion.fault is None:
+            block = self._channel.get(portion.after.sequence)
+            if isinstance(block, Block) and block.size:
+                self._submit(block, portion.after)  # Works while the caller does something else.
+        return portion
+
+    def _submit(self, block: Block, place: Place) -> None:
+        job, done = self._threads.submit(self._prepare, block, place), Signal()
+        job.add_done_callback(lambda _: done.set())
+        self._job = place, job, done
+
+    def _prepare(self, block: Block, place: Place) -> Portion:
+        count, epoch = block.count(), block.step.group.epoch
+        low = place.frame
+        high = min(count, low + min(self._pace, 1 + count * _MOST_BYTES // (block.size + 1)))
+        began = time.monotonic()
+        records, kept, fault = self._decoder(block, low, high) if high > low else ([], (), None)
+        if self._decoder.calls_user:
+            self._adjust_pace(high - low, time.monotonic() - began)
+        fruitful = max(place.fruitful_epoch, epoch) if records else place.fruitful_epoch
+        after = Place(block.sequence, high, fruitful)
+        if high == count:
+            after = Place(block.sequence + 1, 0, fruitful)
+        fault = fault or block.fault or self._barren(epoch - fruitful - 1)
+        portion = Portion(records, after, fault=fault, ends_shard=type(block) is Block)
+        if records or (fault is None and (count or portion.ends_shard)):
+            sparse = len(kept) * _SPARSE < high - low
+            progress = _progress_by_record(block, kept, None if fault else high, sparse)
+            portion.state_after = lambda delivered: self._dump(progress(delivered))
+        return portion
+
+    def _adjust_pace(self, count: int, seconds: float) -> None:
+        if count >= self._pace or seconds > _FUNCTION_SECONDS:
+            fitting = int(count * _FUNCTION_SECONDS / max(seconds, 1e-6))
+            self._pace = max(1, min(fitting, 4 * self._pace, _MOST_FRAMES))
+
+    def _barren(self, empty_epochs: int) -> SpecError | None:
+        order = self._order
+        by_chance = order.shuffle and order.world_size > 1
+        if order.epochs is not None or empty_epochs < (_BARREN_EPOCHS if by_chance else 1):
+            return None
+        return SpecError(
+            f"epochs=None would never give a record: a whole epoch holds none for rank "
+            f"{order.rank} of {order.world_size}; check the data and where, or use fewer ranks"
+        )
+
+
+def _progress_by_record(
+    block: Block, kept: Sequence[int], end: int | None, sparse: bool
+) -> Callable[[int], Progress]:
+    """The last record also accounts for the dropped frames after it, up to `end`."""
+
+    def progress(delivered: int) -> Progress:
+        if delivered == len(kept) and end is not None:
+            return block.progress(end)
+        return block.progress(kept[delivered - 1] + 1)
+
+    if sparse:
+        return {n: progress(n) for n in range(bool(kept), len(kept) + 1)}.__getitem__
+    return progress

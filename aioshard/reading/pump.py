@@ -1,0 +1,118 @@
+"""The producing side of a reader: it walks the plan and fills the channel."""
+
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, aclosing
+
+from aioshard.arguments import KIB
+from aioshard.errors import CorruptError
+from aioshard.fetch import Fetcher
+from aioshard.fetch.readahead import ReadAhead, Span, Stream
+from aioshard.plan.progress import Progress
+from aioshard.plan.schedule import Schedule, Step
+from aioshard.reading.blocks import Block, Run, StoredBlock
+from aioshard.reading.channel import Channel
+from aioshard.reading.pieces import PieceReader, PieceReading
+from aioshard.reading.windows import Lane, windows
+from aioshard.tasks import Tasks, Turns
+
+_SMALLEST_LANE_STRIDE = 64 * KIB
+
+Readings = list[PieceReading | None]
+
+
+class Pump:
+    def __init__(
+        self,
+        schedule: Schedule,
+        progress: Progress,
+        pieces: PieceReader,
+        fetcher: Fetcher,
+        tasks: Tasks,
+        channel: Channel,
+    ) -> None:
+        self._schedule = schedule
+        self._pieces = pieces
+        self._channel = channel
+        self._turns = Turns()
+        self.ahead = ReadAhead(fetcher, tasks, self._groups(progress))
+        self.abandoned: Step | None = None
+        """A step whose remaining records the consumer does not want."""
+
+    async def run(self) -> None:
+        """A step's fault goes down the channel in its turn, and the next step follows."""
+        read = self._read_shuffled if self._schedule.order.shuffle else self._read_in_order
+        try:
+            while (group := self.ahead.next_group()) is not None:
+                (step, readings), streams = group
+                fault = None
+                try:
+                    if streams:
+                        await read(step, readings, streams)
+                except Exception as error:
+                    fault = error
+                await self._put(Block(step, fault=fault))
+        finally:
+            self.ahead.close()
+
+    def _groups(self, progress: Progress) -> Iterator[tuple[tuple[Step, Readings], list[Span]]]:
+        for step in self._schedule.walk(progress):
+            readings = [
+                self._pieces.prepare(piece, mark) if (mark := step.mark(index)) else None
+                for index, piece in enumerate(step.pieces)
+            ]
+            yield (step, readings), [reading.span for reading in readings if reading]
+
+    async def _put(self, block: Block) -> None:
+        await self._channel.put(block, self.ahead.stride)
+        await self._turns.share()
+
+    async def _read_in_order(self, step: Step, readings: Readings, streams: list[Stream]) -> None:
+        assert readings[0] is not None
+        cursor = step.cursor
+        run = Run(self._schedule, step, readings[0], self._pieces.has_offsets)
+        # Cutting is left to the consumer, unless we must count to know what is owed.
+        counts = not cursor.takes_all or self._schedule.order.even is not None
+        sources = self._pieces.frames(readings[0], streams[0], lambda: self.ahead.stride)
+        async with aclosing(sources):
+            async for source in sources:
+                block = StoredBlock(run, source)
+                if not counts or block.count():
+                    await self._put(block)
+                else:
+                    await self._turns.share()
+                if self.abandoned is step or not cursor.owes_from(run.next_slot):
+                    return
+        self._check_count(step, run.next_slot)
+
+    async def _read_shuffled(self, step: Step, readings: Readings, streams: list[Stream]) -> None:
+        def stride() -> int:
+            return max(_SMALLEST_LANE_STRIDE, self.ahead.stride // len(streams))
+
+        unused = iter(streams)
+        lanes = [
+            Lane(each, self._pieces.frames(each, next(unused), stride)) if each else None
+            for each in readings
+        ]
+        async with AsyncExitStack() as stack:
+            for lane in filter(None, lanes):
+                stack.push_async_callback(lane.blocks.aclose)
+            filled = windows(step, lanes, self._schedule.order, self._pieces.has_offsets)
+            stack.push_async_callback(filled.aclose)
+            cursor = step.cursor
+            async for window in filled:
+                cursor = window.following
+                await self._channel.put(window, self.ahead.stride)
+                del window
+        if cursor.owes_from(cursor.next):
+            self._check_count(step, cursor.base)
+
+    def _check_count(self, step: Step, found: int) -> None:
+        if self._schedule.order.even is None:
+            return
+        if found != sum(piece.shard.records or 0 for piece in step.pieces):
+            others = " or those read with it" if len(step.pieces) > 1 else ""
+            raise CorruptError(
+                f"the record count given for this shard{others} is wrong; "
+                "count again with `aioshard count --save`",
+                url=step.pieces[0].shard.url,
+            )

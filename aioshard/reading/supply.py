@@ -1,0 +1,80 @@
+"""What a buffer draws from: the records of one spec, or a mix of several."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from aioshard.plan.state import Saved, State
+from aioshard.reading.waiting import Signal
+from aioshard.shard import Shard
+from aioshard.tasks import Tasks
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """A reader's counts at one moment. `bytes` are those received, read-ahead included."""
+
+    records: int = 0
+    bytes: int = 0
+    requests: int = 0
+    retries: int = 0
+    hedges: int = 0
+    cache_hits: int = 0
+    skipped: int = 0
+    wait_seconds: float = 0.0
+
+
+@dataclass(slots=True)
+class Portion:
+    """Records that are ready to deliver. Nothing follows a fault."""
+
+    records: list[Any]
+    after: Any
+    """The place to ask for next."""
+    state_after: Callable[[int], State] | None = None
+    """The state once this many of the records, from one to all, are delivered.
+
+    An empty portion has it only if it moves the state on, and is then asked about zero.
+    """
+    fault: BaseException | None = None
+    ends_shard: bool = False
+    ends_all: bool = False
+
+
+def closed_error() -> RuntimeError:
+    return RuntimeError("the reader, or its client, is closed")
+
+
+class Supply(Protocol):
+    """Its methods never wait. They may be called on any thread, and one at a time."""
+
+    tasks: Tasks
+    rank: int
+    world_size: int
+    stopping: Signal
+    """Set once the supply, or its client, has begun to close."""
+
+    @property
+    def shards(self) -> list[Shard]: ...
+
+    def resume_from(self, state: Saved) -> None:
+        """Only before it starts."""
+
+    def has_started(self) -> bool: ...
+
+    def has_state(self) -> bool: ...
+
+    def opening(self) -> Signal | None:
+        """Start if need be. Gives a signal until it is open, and raises if that failed."""
+
+    def is_open(self) -> bool: ...
+
+    def first_state(self) -> State: ...
+
+    def poll(self, place: Any, on_loop: bool) -> Portion | Signal:
+        """The portion at a place, `None` being the first. The last place may be polled again."""
+
+    def stats(self) -> Stats: ...
+
+    def closing(self) -> Signal | None:
+        """Begin to close if need be. Gives a signal until everything is freed."""
