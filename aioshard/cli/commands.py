@@ -1,0 +1,102 @@
+"""The commands. Each is a few calls of `aioshard.sync`."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
+
+import aioshard
+import aioshard.sync
+from aioshard.cli.options import Compression, Format, Specs, Storage, storage_options
+from aioshard.cli.output import lines, renderer, write
+from aioshard.urls import redact
+
+_BATCH = 1024
+# Seconds after which a short batch is printed, so that a slow pipe's records show as they come.
+_PATIENCE = 0.2
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        write(lines([f"aioshard {version('aioshard')}"]))
+        raise typer.Exit
+
+
+@app.callback()
+def overview(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Read sharded data where it lies: on disk, in S3 or over HTTP."""
+
+
+@app.command()
+def ls(
+    specs: Specs,
+    long: Annotated[bool, typer.Option("--long", "-l", help="Also print sizes in bytes.")] = False,
+    option: Storage = None,
+) -> None:
+    """Print the URL of each shard, in reading order."""
+    shards = aioshard.sync.ls(specs, storage_options=storage_options(option))
+    write(lines(_long_line(shard) if long else redact(shard.url) for shard in shards))
+
+
+def _long_line(shard: aioshard.Shard) -> str:
+    return f"{'-' if shard.size is None else shard.size}\t{redact(shard.url)}"
+
+
+@app.command()
+def cat(
+    specs: Specs, format: Format = "auto", compression: Compression = "auto", option: Storage = None
+) -> None:
+    """Print every record, one a line."""
+    # A bar would be drawn among the records if they go to the terminal too.
+    with _open(specs, format, compression, option, progress=not sys.stdout.isatty()) as reader:
+        render = renderer(format, reader.shards)
+        for batch in reader.batches(aioshard.ByCount(_BATCH, max_wait=_PATIENCE)):
+            write(render(batch))
+
+
+@app.command()
+def head(
+    specs: Specs,
+    records: Annotated[int, typer.Option("--records", "-n", min=0, help="How many.")] = 10,
+    format: Format = "auto",
+    compression: Compression = "auto",
+    option: Storage = None,
+) -> None:
+    """Print the first records."""
+    with _open(specs, format, compression, option, progress=False) as reader:
+        render = renderer(format, reader.shards)
+        strategy = aioshard.ByCount(min(records, _BATCH) or 1, max_wait=_PATIENCE)
+        batches = reader.batches(strategy)
+        while records > 0 and (batch := next(batches, None)):
+            write(render(batch[:records]))
+            records -= len(batch)
+
+
+@app.command()
+def count(
+    specs: Specs, format: Format = "auto", compression: Compression = "auto", option: Storage = None
+) -> None:
+    """Print the number of records."""
+    with _open(specs, format, compression, option, progress=True) as reader:
+        total = sum(map(len, reader.batches(_BATCH)))
+    write(lines([str(total)]))
+
+
+def _open(
+    specs: list[str], format: str, compression: str, option: list[str] | None, *, progress: bool
+) -> aioshard.sync.Reader[Any]:
+    return aioshard.sync.open(
+        specs,
+        format=format,
+        compression=compression,
+        storage_options=storage_options(option),
+        progress=progress and sys.stderr.isatty(),
+    )

@@ -1,0 +1,47 @@
+"""The parameters that commands share."""
+
+from typing import Annotated, Any
+
+import typer
+
+Specs = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="SPEC...",
+        help="Files, folders, URLs or patterns. Quote patterns; - is standard input.",
+        show_default=False,
+    ),
+]
+Format = Annotated[
+    str, typer.Option("--format", help="The record format, such as text, jsonl or tsv.")
+]
+Compression = Annotated[
+    str, typer.Option("--compression", help="The compression, such as gzip, zstd or none.")
+]
+Storage = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--option",
+        "-o",
+        metavar="KEY=VALUE",
+        help="A storage option, such as anon=true or endpoint_url=URL. May be repeated.",
+    ),
+]
+
+
+def storage_options(pairs: list[str] | None) -> dict[str, Any]:
+    """Values stay text: a store knows which are flags, and a password may well be `true`."""
+    options: dict[str, Any] = {}
+    for pair in pairs or ():
+        key, _, value = pair.partition("=")
+        *tables, name = key.split(".")
+        # A lone base64 secret also holds an `=`, so no refusal repeats what it was given.
+        if not (name and value.strip("=")):
+            raise typer.BadParameter("it must be KEY=VALUE.", param_hint="--option")
+        table = options
+        for each in tables:
+            table = table.setdefault(each, {})
+            if not isinstance(table, dict):
+                raise typer.BadParameter("one key has a value and parts.", param_hint="--option")
+        table[name] = value
+    return options

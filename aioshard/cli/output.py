@@ -1,0 +1,64 @@
+"""Records as bytes on standard output, a batch at a time."""
+
+import base64
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import typer
+
+from aioshard import Shard
+from aioshard.formats.registry import detect_format
+
+Render = Callable[[list[Any]], bytes]
+
+
+def write(data: bytes) -> None:
+    """Unbuffered, so that nothing is left to fail at exit."""
+    rest = memoryview(data)
+    try:
+        while rest:
+            rest = rest[os.write(sys.stdout.fileno(), rest) :]
+    except BrokenPipeError:
+        raise typer.Exit from None  # Whoever reads has all that they want.
+
+
+def lines(texts: Iterable[str], errors: str = "surrogateescape") -> bytes:
+    return "\n".join([*texts, ""]).encode("utf-8", errors)
+
+
+def renderer(format_name: str, shards: Sequence[Shard]) -> Render:
+    """By format, since a record's type does not say: JSON has strings and lists too."""
+    if format_name == "auto":
+        format_name = detect_format(shards).name
+    return _RENDERERS.get(format_name, _json_lines)
+
+
+def _byte_lines(records: list[bytes]) -> bytes:
+    data = b"".join(records)
+    if data.count(b"\n") == len(records):
+        return data
+    # A shard's unfinished last line must not run into the next shard's first.
+    return b"".join(line if line.endswith(b"\n") else line + b"\n" for line in records)
+
+
+def _tsv(records: list[list[str]]) -> bytes:
+    return lines(map("\t".join, records))
+
+
+def _beyond_json(value: object) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+# Not msgspec's encoder, which would turn NaN into null.
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_beyond_json).encode
+
+
+def _json_lines(records: list[Any]) -> bytes:
+    # Python's escape for a lone surrogate is also JSON's.
+    return lines(map(_to_json, records), "backslashreplace")
+
+
+_RENDERERS: dict[str, Render] = {"byte_lines": _byte_lines, "text": lines, "tsv": _tsv}
