@@ -7,7 +7,7 @@ import typer
 Specs = Annotated[
     list[str],
     typer.Argument(
-        metavar="SPEC...",
+        metavar="SPEC",
         help="Files, folders, URLs or patterns. Quote patterns; - is standard input.",
         show_default=False,
     ),
