@@ -150,15 +150,18 @@ class Sdk:
             exchange.reply = reply
             return AioAWSResponse(request.url, reply.status, {}, _Finished(reply.status, {}))
         rest = _Finished(reply.status, reply.headers, await read_all(reply, MAX_ERROR))
-        return AioAWSResponse(request.url, reply.status, reply.headers, rest)
+        # botocore wants only the region's header from a HeadBucket, and meets a redirect that
+        # lacks it with another HeadBucket, without end.
+        status = 200 if event_name.endswith(".HeadBucket") else reply.status
+        return AioAWSResponse(request.url, status, reply.headers, rest)
 
     async def _start(self) -> Any:
-        from_thread = await self._threads.run(self._prepare)
+        create = await self._threads.run(self._prepare)
         from botocore.exceptions import BotoCoreError
 
         try:
             with quietly():
-                client = await self._stack.enter_async_context(from_thread())
+                client = await self._stack.enter_async_context(create())
         except (BotoCoreError, ValueError) as error:
             failure = _unusable(error, None)
         else:
