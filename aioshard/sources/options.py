@@ -12,7 +12,7 @@ _CREDENTIALS = ("key", "secret", "token", "anon", "profile")
 
 
 class StorageOptions:
-    """A scope is `scheme://` and the start of the rest of a URL, kept as that pair."""
+    """Here a prefix is the start of what follows `scheme://`; the empty one is the scheme's."""
 
     def __init__(self, given: Mapping[str, Any] | None, is_added: Callable[[str], bool]) -> None:
         if not isinstance(given, Mapping | None):
@@ -42,6 +42,9 @@ class StorageOptions:
             scheme: sorted(filter(None, scopes), key=len, reverse=True)
             for scheme, scopes in self._scoped.items()
         }
+
+    def has_prefixes(self, scheme: str) -> bool:
+        return bool(self._prefixes.get(scheme))
 
     def prefix_of(self, scheme: str, url: str) -> str:
         """The longest prefix with options of its own that `url` lies under; empty if none."""

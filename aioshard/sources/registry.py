@@ -33,12 +33,22 @@ class Sources:
         )
         self._threads = threads
         self._made: dict[tuple[str, str], AsyncSource] = {}
+        # By the start of a URL, where that alone decides. `for_url` is called for every shard.
+        self._by_start: dict[str, AsyncSource] = {}
         self._closed = False
 
     def for_url(self, url: str) -> AsyncSource:
-        scheme = scheme_of(url)
-        if scheme not in self._given:
-            scheme = ALIASES.get(scheme, scheme)
+        start = url[: url.find("://") + 1]
+        if (source := self._by_start.get(start)) is None:
+            scheme = scheme_of(url)
+            if scheme not in self._given:
+                scheme = ALIASES.get(scheme, scheme)
+            source = self._find(scheme, url)
+            if not self._options.has_prefixes(scheme):
+                self._by_start[start] = source
+        return source
+
+    def _find(self, scheme: str, url: str) -> AsyncSource:
         if scheme in self._given:
             return self._given[scheme]
         scope = scheme, self._options.prefix_of(scheme, url)
@@ -65,6 +75,7 @@ class Sources:
     async def aclose(self) -> None:
         """Close the sources that we made, all of them even if one fails."""
         self._closed = True
+        self._by_start.clear()
         async with AsyncExitStack() as stack:
             while self._made:
                 stack.push_async_callback(self._made.popitem()[1].aclose)

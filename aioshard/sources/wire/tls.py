@@ -31,8 +31,8 @@ def make_context(verify: bool | str) -> ssl.SSLContext:
 class Tls:
     """One connection's TLS, bytes in and bytes out.
 
-    asyncio's own cannot resume a session, which spares most of a handshake's CPU, and holds
-    half a megabyte for each connection.
+    asyncio's own cannot resume a session, which spares checking the certificates again, and it
+    holds a further 256 KiB for each connection.
     """
 
     __slots__ = ("_incoming", "_outgoing", "ended", "ready", "stream")
