@@ -28,7 +28,7 @@ class ByCount:
             seconds("max_wait", self.max_wait, allow_zero=True)
 
     async def __call__(self, feed: Feed[T], /) -> AsyncGenerator[list[T], None]:
-        while count := len(await feed.peek(self.n, self.max_wait)):
+        while count := await feed.count(self.n, self.max_wait):
             if count < self.n and self.drop_last and feed.exhausted:
                 return
             yield feed.take(count)

@@ -80,6 +80,10 @@ class RangeIgnoredError(UnavailableError):
     """The store answered a range with the whole shard; `fetch` then reads it in one pass."""
 
 
+class DecompressedError(RangeIgnoredError):
+    """The store decompresses the shard in transit, so its listed size means nothing either."""
+
+
 class ChangedError(AioshardError):
     """A shard changed after it was listed."""
 

@@ -1,6 +1,6 @@
 """All that a third party writes: a store, a record format or a way to batch."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar, runtime_checkable
 
@@ -45,11 +45,11 @@ class PagedSource(Protocol):
 
     async def list_page(
         self, directory: str, /, *, prefix: str, recursive: bool, token: str | None
-    ) -> tuple[list[Shard | Directory], str | None]:
-        """One page of `scan`, and the token of the next page if there is one."""
+    ) -> tuple[Iterable[Shard | Directory], str | None]:
+        """One page of `scan`, and the next page's token. Making the entries may be put off."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class SplitContext:
     """What a splitter knows about the shard that it is given."""
 
@@ -88,6 +88,9 @@ class Feed(Protocol[T]):
         There are fewer only at the end, before a fault, or after `max_wait` seconds. The list is
         empty only at the end: `peek` waits for the first record however long that takes.
         """
+
+    async def count(self, n: int, max_wait: float | None = None) -> int:
+        """The length of what `peek` would give, at less cost."""
 
     def take(self, n: int) -> list[T]:
         """Remove and give the next `n` records, which `peek` has shown."""

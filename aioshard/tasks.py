@@ -17,7 +17,7 @@ import anyio
 T = TypeVar("T")
 
 # Seconds of pure work after which we let the rest of the event loop run.
-_TURN = 0.002
+_TURN = 0.005
 
 
 class Tasks:

@@ -131,6 +131,19 @@ async def test_a_blocked_loop_is_not_a_stall():
     assert reader.stats.retries == 0
 
 
+async def test_a_quiet_pipe_is_not_a_stall(tmp_path):
+    def write_slowly():
+        with open(tmp_path / "pipe", "wb", buffering=0) as pipe:
+            pipe.write(b"a\n")
+            time.sleep(0.4)
+            pipe.write(b"b\n")
+
+    os.mkfifo(tmp_path / "pipe")
+    writer = asyncio.create_task(asyncio.to_thread(write_slowly))
+    assert await read(tmp_path / "pipe", retry=aioshard.Retry(1, 0.1)) == ["a", "b"]
+    await writer
+
+
 async def test_concurrency_falls_when_the_store_throttles():
     class Throttling(Slow):
         refused = 0

@@ -6,6 +6,24 @@ from typing import Protocol
 
 _TICK = 0.02  # Seconds between looks at the requests in flight.
 _LONGEST_STEP = 2 * _TICK  # Of a longer gap between ticks, the rest was the loop's fault.
+_LOAD_SECONDS = 0.08  # Longer than a round trip, whose wait and work both belong in a sample.
+
+
+class Load:
+    """How busy this thread has been of late."""
+
+    def __init__(self, spare_at_first: float) -> None:
+        self._since, self._cpu_since = time.monotonic(), time.thread_time()
+        self._spare = spare_at_first
+
+    def spare(self) -> float:
+        """Its idle time for each second of work."""
+        now = time.monotonic()
+        if now - self._since > _LOAD_SECONDS:
+            cpu = time.thread_time()
+            self._spare = max(0.0, (now - self._since) / max(cpu - self._cpu_since, 1e-6) - 1)
+            self._since, self._cpu_since = now, cpu
+        return self._spare
 
 
 class Watched(Protocol):

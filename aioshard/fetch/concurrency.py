@@ -7,14 +7,15 @@ import time
 from collections import OrderedDict, deque
 
 from aioshard.arguments import KIB
+from aioshard.fetch.clock import Load
 
-_FIRST_LIMIT = 64  # Requests. Enough for large shards; small ones double it within a round trip.
+_FIRST_LIMIT = 128  # Requests. Enough for large shards; small ones double it within a round trip.
 _HIGHEST_LIMIT = 512  # Requests. At 30 ms and 128 KB each, this fills 2 GB/s.
 _SHORTEST_ROUND = 16  # Requests. Fewer say too little about throughput or throttling.
 _REQUEST_WORTH = 32 * KIB  # Bytes of throughput that a finished request counts as by itself.
 _REAL_GAIN = 1.1  # A smaller rise in throughput is noise.
 _REST = 16  # Rounds between tries at a higher limit, once one has failed to pay.
-_BUSY = 0.85  # The loop's share of a core above which more requests only add handshakes.
+_SPARE = 0.15  # With less idle time for each second of work, more requests only add handshakes.
 
 
 def _descriptor_limit() -> int:
@@ -36,10 +37,11 @@ class Tuner:
         self._was_throttled = False
         self._rate_to_beat = 0.0
         self._resting = 0
-        self.begin_round()
+        self._load = Load(math.inf)
+        self._begin_round()
 
-    def begin_round(self) -> None:
-        self._began, self._cpu_began = time.monotonic(), time.thread_time()
+    def _begin_round(self) -> None:
+        self._began = time.monotonic()
         self._finished = self._bytes = self._throttled = self._peak = 0
 
     def record(self, size: int, running: int, *, throttled: bool) -> None:
@@ -49,7 +51,7 @@ class Tuner:
         self._peak = max(self._peak, running)
         if self._finished >= max(self._peak, _SHORTEST_ROUND):
             self._end_round()
-            self.begin_round()
+            self._begin_round()
 
     def _end_round(self) -> None:
         if self._throttled:
@@ -59,10 +61,8 @@ class Tuner:
             self._was_throttled, self._rate_to_beat, self._resting = True, 0.0, 0
         elif self._resting:
             self._resting -= 1
-        elif self._peak >= self.limit:
-            elapsed = max(time.monotonic() - self._began, 1e-6)
-            if (time.thread_time() - self._cpu_began) / elapsed < _BUSY:
-                self._grow_if_it_paid(self._bytes / elapsed)
+        elif self._load.spare() > _SPARE and self._peak >= self.limit:
+            self._grow_if_it_paid(self._bytes / max(time.monotonic() - self._began, 1e-6))
 
     def _grow_if_it_paid(self, rate: float) -> None:
         if rate < self._rate_to_beat:

@@ -1,19 +1,22 @@
 """A client's way to its stores."""
 
+from collections.abc import Iterable
 from contextlib import aclosing
 
-from aioshard.errors import RangeIgnoredError, UnavailableError
+from aioshard.errors import UnavailableError
 from aioshard.fetch.budget import Budget
 from aioshard.fetch.clock import Clock
 from aioshard.fetch.concurrency import Gate
 from aioshard.fetch.requests import Counters, Request, Retry, Store
-from aioshard.fetch.transfer import Transfer, without_ranges
+from aioshard.fetch.transfer import Transfer, adapted
 from aioshard.protocols import PagedSource
 from aioshard.shard import Directory, Shard
 from aioshard.sources import Sources
+from aioshard.tasks import gather
 
 _UNLIMITED = 1 << 62
 
+Page = Iterable[Shard | Directory]
 Entries = dict[tuple[type, str], Shard | Directory]
 
 
@@ -34,7 +37,8 @@ class Stores:
         source = self._sources.for_url(url)
         store = self._stores.get(id(source))
         if store is None:
-            store = Store(source, Gate(self._concurrency), self._clock, self.retry)
+            can_stall = getattr(source, "can_stall", True)
+            store = Store(source, Gate(self._concurrency), self._clock, self.retry, can_stall)
             self._stores[id(source)] = store
         return store
 
@@ -74,14 +78,13 @@ class Fetcher:
 
     async def read_range(self, shard: Shard, start: int, stop: int | None) -> bytes:
         """A range that is small enough for one request and for memory outside the budget."""
-        if shard.size is not None:
-            stop = shard.size if stop is None else min(stop, shard.size)
-        if stop is not None and start >= stop:
+        end = min((each for each in (stop, shard.size) if each is not None), default=None)
+        if end is not None and start >= end:
             return b""
-        transfer = Transfer(shard, start, stop, _UNLIMITED)
+        transfer = Transfer(shard, start, end, _UNLIMITED)
         await transfer.run(self.stores.of, self.counters)
-        if isinstance(transfer.error, RangeIgnoredError) and shard.seekable:
-            return await self.read_range(without_ranges(shard), start, stop)
+        if (other := adapted(shard, transfer.error)) is not None:
+            return await self.read_range(other, start, stop)
         if transfer.error is not None:
             raise transfer.error
         return b"".join(transfer.chunks)[: None if stop is None else stop - start]
@@ -94,20 +97,29 @@ class Fetcher:
     async def _scan_by_page(
         self, source: PagedSource, directory: str, prefix: str, recursive: bool, found: Entries
     ) -> None:
-        token: str | None = None
         tokens: set[str] = set()
 
-        async def next_page() -> str | None:
+        async def attempt(token: str | None) -> tuple[Page, str | None]:
             page, following = await source.list_page(
                 directory, prefix=prefix, recursive=recursive, token=token
             )
             if following in tokens:
                 raise UnavailableError("the listing goes round in a circle", url=directory)
-            _collect(page, found)
-            return following
+            return page, following
 
-        while (token := await self._request(directory).run(next_page)) is not None:
+        async def request(token: str | None) -> tuple[Page, str | None]:
+            return await self._request(directory).run(lambda: attempt(token))
+
+        async def collect(page: Page) -> tuple[Page, None]:
+            _collect(page, found)
+            return (), None
+
+        page, token = await request(None)
+        while token is not None:
             tokens.add(token)
+            # A page's entries are made while the next page is on its way.
+            (page, token), _ = await gather(request(token), collect(page))
+        _collect(page, found)
 
     async def _scan_at_once(
         self, directory: str, prefix: str, recursive: bool, found: Entries
@@ -128,6 +140,6 @@ class Fetcher:
         await request.run(attempt)
 
 
-def _collect(page: list[Shard | Directory], found: Entries) -> None:
+def _collect(page: Page, found: Entries) -> None:
     for entry in page:
         found[type(entry), entry.url] = entry

@@ -11,17 +11,22 @@ from collections.abc import Iterator, Sequence
 from typing import Generic, TypeVar
 
 from aioshard.arguments import KIB, MIB
-from aioshard.errors import RangeIgnoredError, UnavailableError
+from aioshard.errors import UnavailableError
+from aioshard.fetch.clock import Load
 from aioshard.fetch.fetcher import Fetcher
-from aioshard.fetch.transfer import Transfer, reads_in_one_pass, without_ranges
+from aioshard.fetch.transfer import Transfer, adapted, reads_in_one_pass
 from aioshard.shard import Shard
 from aioshard.tasks import Tasks
 
 G = TypeVar("G")
 
 _FIRST_WINDOW = 4 * MIB  # All that a caller who wants a few records pays for.
-_GROWTH = 3  # Bytes of window gained for each byte consumed: fourfold in a round trip.
-_PARTS_IN_WINDOW = 32  # Connections that a large shard gets; one gives about 90 MB/s.
+_MODEST_WINDOW = 160 * MIB  # Fills a link of 10 Gbit/s at 30 ms. Beyond it, growth must be needed.
+_MODEST_STREAMS = 288  # The same for small shards, where requests count and not bytes.
+_REFILL_SHARE = 32  # The window is topped up when this fraction of it is free.
+_TASTE = 3 * MIB  # Consumed before the window grows. Smaller steps would each cost a round trip.
+_FASTEST_GROWTH = 1.0  # Bytes of window gained for each byte consumed.
+_PARTS_IN_WINDOW = 20  # Connections that a large shard gets; one gives about 90 MB/s.
 _SMALLEST_PART = 256 * KIB
 _LARGEST_PART = 8 * MIB  # Beyond this, the wait for the first byte no longer matters.
 _SMALLEST_STRIDE = 64 * KIB
@@ -91,7 +96,7 @@ class Stream:
             if not part.done or part.error is not None:
                 break
             self._ahead.release(self.parts.popleft())
-            self._ahead.fill()
+            self._ahead.refill()
         return b""
 
     async def read(self) -> bytes:
@@ -110,8 +115,8 @@ class Stream:
 
     def _recover(self, part: Transfer) -> None:
         assert part.error is not None
-        if isinstance(part.error, RangeIgnoredError) and self.shard.seekable:
-            self.shard = without_ranges(self.shard)
+        if (other := adapted(self.shard, part.error)) is not None:
+            self.shard = other
         elif not (
             # An outage that passed while the caller was busy elsewhere need not end its job.
             isinstance(part.error, UnavailableError)
@@ -137,7 +142,9 @@ class ReadAhead(Generic[G]):
         self._coming: deque[tuple[G, list[Stream]]] = deque()
         self._unplanned: deque[list[Stream]] = deque()
         self._window = _FIRST_WINDOW
-        self._grow_until = 0
+        self._grow_until = self._streams_begun = 0
+        self._growth = 0.0
+        self._load: Load | None = None
         self._budget.join(self)
 
     @property
@@ -154,7 +161,8 @@ class ReadAhead(Generic[G]):
             return None
         group, self._current = self._coming.popleft()
         self._budget.charge(self, -_STREAM_COST)
-        self.fill()
+        self._streams_begun += len(self._current)
+        self.refill()
         return group, self._current
 
     def close(self) -> None:
@@ -171,7 +179,13 @@ class ReadAhead(Generic[G]):
         size = max(_SMALLEST_PART, min(self._window, share) // _PARTS_IN_WINDOW)
         return max(_SMALLEST_STRIDE, min(size, share // (4 * streams), _LARGEST_PART))
 
+    def refill(self) -> None:
+        """Requests that are started in a burst cost less than those started one at a time."""
+        if self._window - self.held > self._window // _REFILL_SHARE:
+            self.fill()
+
     def fill(self) -> None:
+        sized_for = part_size = -1
         while self.held < self._window:
             if not self._unplanned and not (
                 self._budget.has_room(self, _STREAM_COST) and self._open_group()
@@ -179,10 +193,8 @@ class ReadAhead(Generic[G]):
                 return
             streams = self._unplanned[0]
             wanting = [stream for stream in streams if stream.planned < stream.until]
-            if not wanting:
-                self._unplanned.popleft()
-                continue
-            part_size = self.part_size(len(streams))
+            if len(streams) != sized_for:
+                sized_for, part_size = len(streams), self.part_size(len(streams) or 1)
             if len(wanting) > 1:
                 wanting.sort(key=lambda stream: stream.planned - stream.position)
             for stream in wanting:
@@ -190,6 +202,8 @@ class ReadAhead(Generic[G]):
                 if self.held >= self._window or not self._budget.has_room(self, size):
                     return
                 stream.plan(size)
+            if not wanting or (len(streams) == 1 and stream.planned >= stream.until):
+                self._unplanned.popleft()
 
     def replan(self) -> None:
         self._unplanned = deque(self._open_streams())
@@ -219,12 +233,19 @@ class ReadAhead(Generic[G]):
         self._budget.charge(self, -part.room)
 
     def starve(self) -> None:
+        self.fill()
         self._grow_until = self.consumed + self._window
+        if self._load is not None:
+            # Only what would keep the loop busy: more would just cost page faults.
+            self._growth = min(_FASTEST_GROWTH, self._load.spare())
+        elif self.consumed > 2 * _FIRST_WINDOW:
+            self._load = Load(0.0)  # The idle start says nothing about the window.
 
     def consume(self, size: int) -> None:
-        if self.consumed < self._grow_until and self._window < self._budget.share:
-            self._window += _GROWTH * size
         self.consumed += size
+        if _TASTE < self.consumed <= self._grow_until and self._window < self._budget.share:
+            modest = min(_MODEST_WINDOW, _MODEST_STREAMS * self.consumed // self._streams_begun)
+            self._window = max(modest, self._window + int(self._growth * size))
 
     def _open_streams(self) -> list[list[Stream]]:
         return [self._current, *(streams for _, streams in self._coming)]

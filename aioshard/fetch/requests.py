@@ -57,6 +57,8 @@ class Store:
     gate: Gate
     clock: Clock
     retry: Retry
+    can_stall: bool
+    """A quiet pipe is just quiet, and reading it again would lose what it had given."""
 
 
 class Request:
@@ -148,7 +150,8 @@ class Request:
                 self._ticket = None
         self._has_slot, self._stalled = True, False
         self._heard_at = self._progress_at = self.store.clock.now()
-        self.store.clock.watch(self)
+        if self.store.can_stall:
+            self.store.clock.watch(self)
 
     def _leave(self) -> None:
         if self._has_slot:

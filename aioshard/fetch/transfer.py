@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from isal.isal_zlib import crc32
 
-from aioshard.errors import RangeIgnoredError, UnavailableError
+from aioshard.errors import DecompressedError, RangeIgnoredError, UnavailableError
 from aioshard.fetch.requests import Counters, Request, Store
 from aioshard.shard import Shard, changed
 
@@ -135,8 +135,13 @@ class Transfer:
         return UnavailableError(f"the store stopped sending at byte {received}", url=self.shard.url)
 
 
-def without_ranges(shard: Shard) -> Shard:
-    return replace(shard, seekable=False)
+def adapted(shard: Shard, error: BaseException | None) -> Shard | None:
+    """The shard as it must be read after this error, if reading it so would help."""
+    if isinstance(error, DecompressedError) and shard.size is not None:
+        return replace(shard, size=None, seekable=False)
+    if isinstance(error, RangeIgnoredError) and shard.seekable:
+        return replace(shard, seekable=False)
+    return None
 
 
 def _wake(waiter: asyncio.Future[None] | None) -> None:

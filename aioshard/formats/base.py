@@ -7,7 +7,7 @@ only when they are about to be delivered.
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from aioshard.arguments import KIB
 from aioshard.errors import AioshardError, CorruptError, LimitError
@@ -15,7 +15,7 @@ from aioshard.protocols import SplitContext
 
 T = TypeVar("T")
 
-BLOCK_SIZE = 256 * KIB  # Stays in the processor's cache from cutting to delivery.
+BLOCK_SIZE = 256 * KIB  # Even as the shortest records, it is cut within a few milliseconds.
 
 Decode = Callable[[list[Any]], list[Any]]
 """Frames to records, one each. A `ValueError` says that one of the frames is corrupt."""
@@ -71,8 +71,7 @@ class Cutter(ABC):
     def finish(self) -> Iterator[Frames]: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Extent:
+class Extent(NamedTuple):
     """The records that start at an offset from `start` up to `stop`.
 
     If `exact`, a record starts at `start` and so do the bytes fed. Otherwise they begin one byte

@@ -4,7 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Literal, TypeVar
 
@@ -99,7 +99,7 @@ class TextFormat(Format[T]):
         if not self._cuts_as_stored(encoding):
             return _Recoder(make("utf-8", extent), context, encoding, mark, self)
         if mark and extent.start == 0:
-            return _AfterMark(make(encoding, replace(extent, start=mark)), mark)
+            return _AfterMark(make(encoding, extent._replace(start=mark)), mark)
         return make(encoding, extent)
 
     def _undecodable(self, error: UnicodeError) -> ValueError:

@@ -81,8 +81,6 @@ class LineCutter(Cutter):
         self._offset = extent.start - self._seeking  # Of the next byte to be fed.
         self._open_line: list[bytes] = []
         self._open_size = 0
-        # No line in a block this small needs measuring against `max_record`.
-        self._step = min(BLOCK_SIZE, context.max_record)
         self.done = extent.stop is not None and extent.start >= extent.stop
 
     def feed(self, data: bytes) -> Iterator[Frames]:
@@ -105,8 +103,9 @@ class LineCutter(Cutter):
             self._seeking = False
             if self._open_line:
                 first = self._close_line(data[:low], base + low)
+        step = self._block_size(data)
         while True:
-            high = data.rfind(b"\n", low, min(low + self._step, end)) + 1 or low
+            high = data.rfind(b"\n", low, min(low + step, end)) + 1 or low
             if first or high > low:
                 uncut = (first, data, low, high)
                 yield Lines(uncut, base + low - len(first), self._decode, self._drops_blanks)
@@ -123,6 +122,11 @@ class LineCutter(Cutter):
             yield Lines(
                 (line, b"", 0, 0), self._offset - len(line), self._decode, self._drops_blanks
             )
+
+    def _block_size(self, data: bytes) -> int:
+        """No line in a block this small needs measuring against `max_record`."""
+        long_lines = len(data) > BLOCK_SIZE and data.count(b"\n", 0, 2048) < 16
+        return min(4 * BLOCK_SIZE if long_lines else BLOCK_SIZE, self._context.max_record)
 
     def _hold(self, data: bytes) -> None:
         self._open_line.append(data)

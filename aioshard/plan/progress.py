@@ -35,6 +35,8 @@ class Cursor(NamedTuple):
     def owed(self, first_slot: int, count: int) -> range:
         """The places that are owed among `count` frames, which are numbered from `first_slot`."""
         low = self.next - first_slot
+        if low <= 0 and self.step == 1 and self.stop is None:
+            return range(count)
         high = count if self.stop is None else min(count, self.stop - first_slot)
         return range(low if low >= 0 else low % self.step, max(0, high), self.step)
 

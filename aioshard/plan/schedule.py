@@ -16,6 +16,9 @@ from aioshard.plan.progress import Cursor, Mark, Progress, Task
 _SMALLEST_GROUP = 8
 _LARGEST_GROUP = 128
 
+_UNTOUCHED = Cursor()
+_BEGINNING, _MIDWAY = Mark(None, 0), Mark(None, None)
+
 
 @dataclass(frozen=True, slots=True)
 class Order:
@@ -52,7 +55,7 @@ class Step(NamedTuple):
         """Where to start on a piece, or `None` if it is finished."""
         if self.cursor.marks:
             return self.cursor.marks[index]
-        return Mark(None, None if self.pieces[index].start else 0)
+        return _MIDWAY if self.pieces[index].start else _BEGINNING
 
 
 class Schedule:
@@ -78,7 +81,7 @@ class Schedule:
                 yield Step(Task(fresh - 1, 0, 0), Cursor(), [], Progress((), fresh))
                 continue
             group, pieces, todo = (self._mixed if order.shuffle else self._in_a_row)(todo)
-            yield Step(group, group.cursor or Cursor(), pieces, Progress(todo, fresh))
+            yield Step(group, group.cursor or _UNTOUCHED, pieces, Progress(todo, fresh))
 
     def narrowed(self, step: Step, offset: int | None) -> Step:
         """A joined step as just the piece that holds `offset`, or else as its first piece."""

@@ -15,12 +15,13 @@ from aioshard.shard import Position, Shard
 class Block:
     """By itself, a block has no frames: it ends a step, or ends it with a fault."""
 
-    __slots__ = ("decode", "fault", "reach", "sequence", "size", "step")
+    __slots__ = ("decode", "ends_step", "fault", "reach", "sequence", "size", "step")
 
     def __init__(self, step: Step, size: int = 0, fault: Exception | None = None) -> None:
         self.step = step
         self.size = size
         self.fault = fault
+        self.ends_step = True
         self.decode: Decode | None = None
         """Decodes all the frames at once, if they are alike and none is damaged."""
         self.sequence = self.reach = 0
@@ -67,6 +68,7 @@ class StoredBlock(Block):
     def __init__(self, run: Run, source: Frames) -> None:
         super().__init__(run.step, source.size)
         self.decode = None if source.damaged else source.decode
+        self.ends_step = False
         self.run = run
         self.source = source
         self._slot = -1
@@ -86,8 +88,10 @@ class StoredBlock(Block):
         return len(self.owed())
 
     def frames(self, low: int, high: int) -> list[Any]:
-        places = self.owed()[low:high]
-        return self.source.cut()[places.start : places.stop : places.step]
+        places, frames = self.owed()[low:high], self.source.cut()
+        if len(places) == len(frames):
+            return frames
+        return frames[places.start : places.stop : places.step]
 
     def decoder(self, index: int) -> Decode:
         return self.source.decode
@@ -98,9 +102,12 @@ class StoredBlock(Block):
         return Position(run.reading.piece.shard, offset, run.number_of(self._slot + place))
 
     def progress(self, delivered: int) -> Progress:
+        if not delivered:
+            return self.step.rest  # Only a block that ends its step is asked about no frames.
         run, source, cursor = self.run, self.source, self.step.cursor
         place = self.owed()[delivered - 1]
-        if isinstance(frame := source.cut()[place], Damaged) and frame.is_last:
+        lost_rest = isinstance(frame := source.cut()[place], Damaged) and frame.is_last
+        if lost_rest or (self.ends_step and delivered == self.count()):
             return self.step.rest
         slot, offset = self._slot + place, None
         if run.has_offsets:
@@ -137,6 +144,7 @@ class Window(Block):
         has_offsets: bool,
     ) -> None:
         super().__init__(step)
+        self.ends_step = False
         self._segments = segments
         self._has_offsets = has_offsets
         self._frames: list[Any] = []

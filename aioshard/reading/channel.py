@@ -19,22 +19,26 @@ class Channel:
         self._room = Signal()
         self.ended = False
 
-    async def put(self, block: Block, limit: int) -> None:
-        """Waits while more than `limit` bytes lie behind the block that is being consumed."""
+    def put(self, block: Block) -> None:
         self._sequence += 1
         self._put += block.size + _BLOCK_COST
         block.sequence, block.reach = self._sequence, self._put
         self._blocks.append(block)
-        del block
-        self._announce()
+        if not self._arrival.is_set:
+            self._arrival.set()
+
+    def room(self, limit: int) -> Signal | None:
+        """A signal to wait for if more than `limit` bytes lie behind the consumer's block."""
         if self._put - self._reached > limit:
-            self._room, self._wake_at = Signal(), self._put - limit // 2
+            self._wake_at = self._put - limit // 2
+            self._room = Signal()
             if self._reached < self._wake_at:
-                await self._room.wait()
+                return self._room
+        return None
 
     def end(self) -> None:
         self.ended = True
-        self._announce()
+        self._arrival.set()
 
     def discard(self) -> None:
         self._blocks = deque()
@@ -42,18 +46,18 @@ class Channel:
 
     def get(self, sequence: int) -> Block | Signal | None:
         """The first block from this one on, a signal to wait for, or `None` at the end."""
-        # In this order, so that whatever the pump does meanwhile also sets the signal.
-        arrival, ended, blocks = self._arrival, self.ended, self._blocks
+        blocks = self._blocks
         while blocks and blocks[0].sequence < sequence:
             blocks.popleft()
         if not blocks:
-            return None if ended else arrival
+            # In this order, so that whatever the pump does meanwhile is seen or sets the signal.
+            if self._arrival.is_set:
+                self._arrival = Signal()
+            ended = self.ended
+            if not blocks:
+                return None if ended else self._arrival
         block = blocks[0]
         self._reached = max(self._reached, block.reach)
         if self._reached >= self._wake_at and not self._room.is_set:
             self._room.set()
         return block
-
-    def _announce(self) -> None:
-        arrival, self._arrival = self._arrival, Signal()
-        arrival.set()

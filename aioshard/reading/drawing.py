@@ -28,16 +28,19 @@ class BufferFeed:
         return self._buffer.ended
 
     async def peek(self, n: int, max_wait: float | None = None) -> list[Any]:
+        return self._ahead(await self.count(n, max_wait))
+
+    async def count(self, n: int, max_wait: float | None = None) -> int:
         whole_number("n", n, minimum=1)
         if max_wait is not None:
             seconds("max_wait", max_wait, allow_zero=True)
         buffer = self._buffer
         await buffer.fill(self.position + n, self._driver, max_wait)
-        while not (records := self._ahead(n)) and not buffer.ended:
+        while (ready := len(buffer.records) - self._lead()) <= 0 and not buffer.ended:
             await buffer.fill(max(self.position, buffer.delivered) + 1, self._driver)
-        if not records and buffer.fault is not None:
+        if ready <= 0 and buffer.fault is not None:
             raise buffer.fault
-        return records
+        return max(0, min(n, ready))
 
     def take(self, n: int) -> list[Any]:
         records = self._ahead(whole_number("n", n, minimum=0))
@@ -46,10 +49,12 @@ class BufferFeed:
         self.position += n
         return records
 
-    def _ahead(self, n: int) -> list[Any]:
+    def _lead(self) -> int:
         # Below zero, another consumer has overtaken us, and our proposal will be turned down.
-        low = max(0, self.position - self._buffer.delivered)
-        records = self._buffer.records
+        return max(0, self.position - self._buffer.delivered)
+
+    def _ahead(self, n: int) -> list[Any]:
+        low, records = self._lead(), self._buffer.records
         return list(islice(records, low, min(low + n, len(records))))
 
 

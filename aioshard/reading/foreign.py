@@ -28,14 +28,18 @@ class Foreign:
         self._weighs = weighs
         self._decode: Decode = self._checked_decode if hasattr(splitter, "decode") else unchanged
 
-    async def frames(self, chunks: Chunks, context: SplitContext) -> AsyncGenerator[Frames, None]:
+    async def frames(
+        self, head: bytes, chunks: Chunks, context: SplitContext
+    ) -> AsyncGenerator[Frames, None]:
         unclaimed = end = 0
 
         async def counted() -> AsyncGenerator[bytes, None]:
             nonlocal unclaimed
-            while chunk := await chunks.read():
+            chunk = head
+            while chunk:
                 unclaimed += len(chunk)
                 yield chunk
+                chunk = await chunks.read()
 
         async with (
             aclosing(counted()) as source,
@@ -54,7 +58,7 @@ class Foreign:
                 yield block
 
     def _checked_decode(self, frames: list[Any]) -> list[Any]:
-        records = list(self._splitter.decode(frames))  # type: ignore[attr-defined]
+        records = list(self._splitter.decode(list(frames)))  # type: ignore[attr-defined]
         if len(records) != len(frames):
             raise TypeError(
                 f"{type(self._splitter).__name__}.decode must give one record for each frame"

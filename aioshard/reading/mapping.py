@@ -12,7 +12,7 @@ from aioshard.reading.waiting import LoopDriver
 
 
 async def one_by_one(feed: Feed[Any]) -> AsyncGenerator[Any, None]:
-    while await feed.peek(1):
+    while await feed.count(1):
         yield feed.take(1)[0]
 
 

@@ -19,7 +19,7 @@ from aioshard.plan.progress import Mark
 from aioshard.protocols import AsyncSplitter, SplitContext
 from aioshard.reading.foreign import Foreign, built_in
 from aioshard.reading.options import Settings
-from aioshard.reading.unpacking import Chunks, Inflated, Peeked
+from aioshard.reading.unpacking import Chunks, Inflated, read_head
 from aioshard.shard import Shard, UnpinnedShard
 from aioshard.tasks import Tasks, Threads
 
@@ -86,10 +86,16 @@ class PieceReader:
             reading.head = self._head_of(shard)
         return reading
 
-    async def frames(
+    def frames(
         self, reading: PieceReading, stream: Stream, stride: Callable[[], int]
     ) -> AsyncGenerator[Frames, None]:
         """If the reader skips, a fault that ends the piece is its last frame."""
+        plain = reading.head is None and not reading.mark.number and self._skip is None
+        return (self._cut if plain else self._cut_from_mark)(reading, stream, stride)
+
+    async def _cut_from_mark(
+        self, reading: PieceReading, stream: Stream, stride: Callable[[], int]
+    ) -> AsyncGenerator[Frames, None]:
         end = reading.extent.start
         try:
             if reading.head is not None and not await self._enter(reading, stream):
@@ -111,18 +117,15 @@ class PieceReader:
             if self._skip is None:
                 raise
             yield Frames([Damaged(error, is_last=True)], [end], end, unchanged, damaged=True)
-        finally:
-            stream.finish()
 
     async def _enter(self, reading: PieceReading, stream: Stream) -> bool:
         """Check that the shard can be entered midway, or go back to its start if it is ours."""
         assert reading.head is not None
-        assert self._format is not None
-        head = await asyncio.shield(reading.head)
-        if self._codec(stream.shard, head) is None and self._format._can_enter(head):
+        if self._can_enter(stream.shard, await asyncio.shield(reading.head)):
             return True
         reading.divided, reading.head = False, None
         if reading.piece.start:
+            stream.finish()
             return False
         if reading.mark.number is None:
             raise StateError("the state is from other data", url=stream.shard.url)
@@ -137,46 +140,38 @@ class PieceReader:
         context = SplitContext(shard, self._settings.max_record, self._skip)
         chunks: Chunks = stream
         if reading.head is not None:
-            head = reading.head.result()
+            head, chunk = reading.head.result(), await stream.read()
         else:
-            chunks, head, plain = await self._unpack(stream, stride)
-            divided = plain and self._format is not None and self._format._can_enter(head)
-            reading.divided = divided
-            if extent.stop is not None and not divided:
-                extent = Extent()
+            head = chunk = await read_head(stream, self._has_head)
+            if (codec := self._codec(shard, head)) is not None:
+                inflater = Inflater(codec, shard.url, steady=self._skip is not None)
+                inflater.feed(head)
+                chunks = Inflated(stream, inflater, self._threads, stride)
+            if extent.stop is not None and not self._can_enter(shard, head):
+                reading.divided, extent = False, Extent()
                 stream.read_to_end()
+            if codec is not None:
+                head = chunk = await read_head(chunks, self._has_head)
         if self._format is None:
-            async with aclosing(self._foreign.frames(chunks, context)) as blocks:
+            async with aclosing(self._foreign.frames(head, chunks, context)) as blocks:
                 async for block in blocks:
                     yield block
             return
-        cutter = self._format._cutter(context, head, extent)
-        end = 0
-        while not cutter.done:
-            chunk = await chunks.read()
+        cutter, end = self._format._cutter(context, head, extent), 0
+        while True:
             for block in cutter.feed(chunk) if chunk else cutter.finish():
                 end = block.end
                 yield block
-            if not chunk:
-                return
+            if cutter.done or not chunk:
+                break
+            chunk = await chunks.read()
         if extent.stop is not None:
             self._overrun = min(_LONGEST_OVERRUN, max(self._overrun, end - extent.stop))
+            stream.finish()
 
-    async def _unpack(
-        self, stream: Stream, stride: Callable[[], int]
-    ) -> tuple[Chunks, bytes, bool]:
-        """The shard's decompressed bytes, their head, and whether they are as stored."""
-        chunks = Peeked(stream)
-        head = await chunks.peek(self._has_head)
-        codec = self._codec(stream.shard, head)
-        if codec is None:
-            return chunks, head, True
-        inflater = Inflater(codec, stream.shard.url, steady=self._skip is not None)
-        inflater.feed(head)
-        if stream.until < (stream.shard.size or 0):
-            stream.read_to_end()
-        chunks = Peeked(Inflated(stream, inflater, self._threads, stride))
-        return chunks, await chunks.peek(self._has_head) if self._format else b"", False
+    def _can_enter(self, shard: Shard, head: bytes) -> bool:
+        known = self._format
+        return known is not None and self._codec(shard, head) is None and known._can_enter(head)
 
     def _has_head(self, head: bytes) -> bool:
         return self._format._has_head(head) if self._format else has_line_head(head)

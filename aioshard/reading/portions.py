@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from aioshard.arguments import KIB
+from aioshard.arguments import MIB
 from aioshard.errors import SpecError
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Order
@@ -18,7 +18,7 @@ from aioshard.reading.waiting import Signal
 from aioshard.tasks import Threads
 
 # Either takes a few milliseconds to decode, which is as long as we hold the event loop.
-_MOST_BYTES = 512 * KIB
+_MOST_BYTES = 1 * MIB
 _MOST_FRAMES = 2048
 _FUNCTION_SECONDS = 0.02  # Of `where` and `transform` in one hop to a thread; closing waits for it.
 _SPARSE = 16  # A portion that keeps under one frame in this many lets go of its block.
@@ -86,7 +86,7 @@ class Portions:
         if high == count:
             after = Place(block.sequence + 1, 0, fruitful)
         fault = fault or block.fault or self._barren(epoch - fruitful - 1)
-        portion = Portion(records, after, fault=fault, ends_shard=type(block) is Block)
+        portion = Portion(records, after, fault=fault, ends_shard=block.ends_step and high == count)
         if records or (fault is None and (count or portion.ends_shard)):
             sparse = len(kept) * _SPARSE < high - low
             progress = _progress_by_record(block, kept, None if fault else high, sparse)

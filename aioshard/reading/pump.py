@@ -34,6 +34,7 @@ class Pump:
         self._pieces = pieces
         self._channel = channel
         self._turns = Turns()
+        self._held: Block | None = None
         self.ahead = ReadAhead(fetcher, tasks, self._groups(progress))
         self.abandoned: Step | None = None
         """A step whose remaining records the consumer does not want."""
@@ -44,13 +45,17 @@ class Pump:
         try:
             while (group := self.ahead.next_group()) is not None:
                 (step, readings), streams = group
-                fault = None
                 try:
                     if streams:
                         await read(step, readings, streams)
                 except Exception as error:
-                    fault = error
-                await self._put(Block(step, fault=fault))
+                    self._release()
+                    self._held = Block(step, fault=error)
+                # The block that was held back ends the step, which saves one for each small shard.
+                self._held = self._held or Block(step)
+                self._held.ends_step = True
+                self._release()
+                await self._pause()
         finally:
             self.ahead.close()
 
@@ -62,8 +67,14 @@ class Pump:
             ]
             yield (step, readings), [reading.span for reading in readings if reading]
 
-    async def _put(self, block: Block) -> None:
-        await self._channel.put(block, self.ahead.stride)
+    def _release(self) -> None:
+        if self._held is not None:
+            self._channel.put(self._held)
+            self._held = None
+
+    async def _pause(self) -> None:
+        if (room := self._channel.room(self.ahead.stride)) is not None:
+            await room.wait()
         await self._turns.share()
 
     async def _read_in_order(self, step: Step, readings: Readings, streams: list[Stream]) -> None:
@@ -77,9 +88,11 @@ class Pump:
             async for source in sources:
                 block = StoredBlock(run, source)
                 if not counts or block.count():
-                    await self._put(block)
-                else:
-                    await self._turns.share()
+                    self._release()
+                    self._held = block
+                if source.end != streams[0].shard.size or streams[0].position != source.end:
+                    self._release()
+                    await self._pause()
                 if self.abandoned is step or not cursor.owes_from(run.next_slot):
                     return
         self._check_count(step, run.next_slot)
@@ -101,8 +114,9 @@ class Pump:
             cursor = step.cursor
             async for window in filled:
                 cursor = window.following
-                await self._channel.put(window, self.ahead.stride)
+                self._channel.put(window)
                 del window
+                await self._pause()
         if cursor.owes_from(cursor.next):
             self._check_count(step, cursor.base)
 

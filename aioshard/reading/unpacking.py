@@ -37,26 +37,12 @@ class Inflated:
         return self._output.popleft() if self._output else b""
 
 
-class Peeked:
-    """Lets the first bytes be looked at before they are read."""
-
-    def __init__(self, chunks: Chunks) -> None:
-        self._chunks = chunks
-        self._head = b""
-        self._fault: CorruptError | None = None
-
-    async def peek(self, is_enough: Callable[[bytes], bool]) -> bytes:
-        try:
-            while not is_enough(self._head) and (chunk := await self._chunks.read()):
-                self._head += chunk
-        except CorruptError as error:
-            self._fault = error  # The records before it come first.
-        return self._head
-
-    async def read(self) -> bytes:
-        if self._head:
-            head, self._head = self._head, b""
-            return head
-        if self._fault is not None:
-            raise self._fault
-        return await self._chunks.read()
+async def read_head(chunks: Chunks, is_enough: Callable[[bytes], bool]) -> bytes:
+    """The first chunks, joined. It is empty only if the shard is."""
+    head = await chunks.read()
+    try:
+        while head and not is_enough(head) and (chunk := await chunks.read()):
+            head += chunk
+    except CorruptError:
+        pass  # The next read raises it again, after the records in the head.
+    return head

@@ -21,9 +21,12 @@ class Signal:
 
     def set(self) -> None:
         self.is_set = True
-        with suppress(IndexError):
-            while True:
-                self._callbacks.popleft()()
+        while self._callbacks:
+            try:
+                callback = self._callbacks.popleft()
+            except IndexError:  # Another thread took the last.
+                return
+            callback()
 
     def subscribe(self, callback: Callable[[], object]) -> None:
         self._callbacks.append(callback)

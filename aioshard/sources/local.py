@@ -27,6 +27,8 @@ _REFUSED = (errno.EACCES, errno.EPERM, errno.ENXIO, errno.EBADF, errno.EINVAL)
 
 
 class LocalSource:
+    can_stall = False
+
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         self._executor = threads.executor
 

@@ -67,7 +67,7 @@ async def test_minio_accepts_our_own_signatures(bucket, source_for):
         entries, _ = await source.list_page(
             f"{bucket.url}/", prefix=name, recursive=True, token=None
         )
-        assert entries == [await source.stat(f"{bucket.url}/{name}")]
+        assert list(entries) == [await source.stat(f"{bucket.url}/{name}")]
         assert await joined(source.read(entries[0], 3, 9)) == LINES[3:9]
     assert source._sdk is None, "the SDK had to come to the rescue"
 
@@ -145,7 +145,8 @@ def test_a_listing_in_another_stores_layout():
     </ListBucketResult>
     """
     entries = [Shard("s3://b/d/", size=0), Shard("s3://b/d/a b+", size=7, version='"abc-2"')]
-    assert parse_page(body, "s3://b/") == ([*entries, Directory("s3://b/d/é/")], None)
+    page, token = parse_page(body, "s3://b/")
+    assert (list(page), token) == ([*entries, Directory("s3://b/d/é/")], None)
 
 
 @pytest.mark.parametrize(

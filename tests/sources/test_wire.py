@@ -212,9 +212,10 @@ async def test_content_encoding_is_left_alone(at, serve):
     assert await joined(store.source.read(Shard(store.url), 0, None)) == packed
 
 
+@pytest.mark.parametrize("level", [0, 6])
 @pytest.mark.parametrize("relents", [True, False])
-async def test_decompression_in_transit_cuts_nothing(at, serve, relents):
-    packed = gzip.compress(LINES)
+async def test_decompression_in_transit_cuts_nothing(at, serve, relents, level):
+    packed = gzip.compress(LINES, level)
 
     def answer(request):
         if relents and request.headers["accept-encoding"] == "gzip":
@@ -224,7 +225,7 @@ async def test_decompression_in_transit_cuts_nothing(at, serve, relents):
     store = at(serve(answer).url)
     assert await read(store.url, store.options) == LINES
     listed = Shard(store.url, size=len(packed), version='"v1"')
-    assert await joined(store.source.read(listed, 0, None)) == (packed if relents else LINES)
+    assert await read(listed, store.options) == LINES
 
 
 async def test_proxy_variables(at, serve, monkeypatch):

@@ -20,6 +20,8 @@ _IP_ADDRESS = re.compile(r"[0-9.]+|.*:.*")
 _SPECIAL = ("--x-s3", "--xa-s3", "--op-s3", ".mrap")
 _PORTS = {"http": 80, "https": 443}
 
+_PLAIN_KEY = re.compile(r"[\w./~-]*", re.ASCII)
+
 _escape = partial(quote, errors="surrogateescape")
 
 
@@ -70,7 +72,8 @@ def send(
         target = f"{path}?{query}"
     else:
         query = ""
-        path = target = f"{route.root}/{_escape(call.key)}"
+        key = call.key if _PLAIN_KEY.fullmatch(call.key) else _escape(call.key)
+        path = target = f"{route.root}/{key}"
     lines = f"{call.method} {target} HTTP/1.1\r\nhost: {route.host}\r\nuser-agent: aioshard\r\n"
     if "accept-encoding" not in call.headers:
         lines += "accept-encoding: identity\r\n"

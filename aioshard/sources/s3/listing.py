@@ -1,6 +1,8 @@
 """Reads a page of ListObjectsV2. An XML parser takes several times as long as these patterns."""
 
 import re
+from collections.abc import Iterable
+from itertools import chain
 from urllib.parse import unquote_plus
 
 from aioshard.shard import Directory, Shard
@@ -15,7 +17,7 @@ _ENTITY = re.compile(r"&(?:#([0-9]{1,7})|#x([0-9a-fA-F]{1,6})|(amp|lt|gt|quot|ap
 _NAMED = {"amp": "&", "lt": "<", "gt": ">", "quot": '"', "apos": "'"}
 
 
-def parse_page(body: bytes, root: str) -> tuple[list[Shard | Directory], str | None]:
+def parse_page(body: bytes, root: str) -> tuple[Iterable[Shard | Directory], str | None]:
     """The entries, whose URLs are `root` and a key, and the next page's token.
 
     Raises `ValueError` unless every entry is accounted for.
@@ -33,7 +35,7 @@ def parse_page(body: bytes, root: str) -> tuple[list[Shard | Directory], str | N
         found = map(_TAG.search, text.split("<Contents")[1:])
         tags = [match[1] if match else "" for match in found]
     decode = _unquoted if "<EncodingType>url</EncodingType>" in text else _unescaped
-    entries: list[Shard | Directory] = [
+    shards = (
         Shard(
             root + key,
             size=int(size),
@@ -41,8 +43,10 @@ def parse_page(body: bytes, root: str) -> tuple[list[Shard | Directory], str | N
             name=key.rpartition("/")[2],
         )
         for key, size, tag in zip(map(decode, keys), sizes, tags, strict=True)
-    ]
-    entries += [Directory(root + decode(folder)) for folder in folders]
+    )
+    entries: Iterable[Shard | Directory] = chain(
+        shards, (Directory(root + decode(folder)) for folder in folders)
+    )
     if "<IsTruncated>true</IsTruncated>" not in text:
         return entries, None
     if not (token := _TOKEN.search(text)):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -55,14 +55,14 @@ class S3Source:
             )
             if token in seen:
                 raise malformed("a listing that goes round in a circle", directory)
-            yield page
+            yield list(page)
             if token is None:
                 return
             seen.add(token)
 
     async def list_page(
         self, directory: str, /, *, prefix: str, recursive: bool, token: str | None
-    ) -> tuple[list[Shard | Directory], str | None]:
+    ) -> tuple[Iterable[Shard | Directory], str | None]:
         bucket, folder = split_url(directory)
         # A directory bucket takes only a prefix that ends with a slash.
         sent = prefix[: prefix.rfind("/") + 1] if bucket.endswith("--x-s3") else prefix

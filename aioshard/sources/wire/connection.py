@@ -1,13 +1,14 @@
 """The lean transport's connection: one request at a time, and no task or timer of its own.
 
-All of a pool's connections receive into the same buffer, which is safe because each empties it
-before it returns to the loop. The parser's copy out of it is the only one that a body byte gets.
+A body of known length passes the parser by, so the bytes that `recv` made reach the reader with no
+copy. A pool's connections decrypt into one buffer, which each empties before it returns.
 """
 
 import asyncio
 import ssl
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Protocol, cast
 
 import httptools
@@ -21,10 +22,11 @@ from aioshard.sources.wire.tls import Tls
 _HIGH_WATER = 512 * KIB
 # Bytes of a reply that may come before the end of its head.
 _MAX_HEAD = 256 * KIB
+# Bytes for one call of `recv`.
+RECEIVE = 1024 * KIB
 
 
 class Owner(Protocol):
-    received: memoryview
     decrypted: memoryview
 
     def opened(self, connection: "Connection") -> None: ...
@@ -42,6 +44,7 @@ class LeanReply:
         "_connection",
         "_error",
         "_fields",
+        "_left",
         "_parser",
         "_reusable",
         "_url",
@@ -62,6 +65,7 @@ class LeanReply:
         self._bodiless = bodiless
         self._chunks: deque[bytes] = deque()
         self._buffered = 0
+        self._left = 0  # Bytes of the body still to come, where its length is known.
         self._whole = self._reusable = False
         self._error: AioshardError | None = None
         self._waiter: asyncio.Future[None] | None = None
@@ -105,10 +109,15 @@ class LeanReply:
             connection.release(reuse=self._reusable and error is None)
         self._wake()
 
-    def feed(self, data: memoryview) -> None:
+    def feed(self, data: bytes | memoryview) -> None:
         self.received += len(data)
         try:
-            self._parser.feed_data(data)
+            if self._left > 0:
+                self.on_body(bytes(data[: self._left]))
+                self._whole = not self._left
+                self._reusable &= len(self._chunks[-1]) == len(data)
+            else:
+                self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._end(malformed("a reply that is not valid HTTP", self._url))
             return
@@ -142,6 +151,8 @@ class LeanReply:
         self.status = status
         self._reusable = self._parser.should_keep_alive()
         self._whole = self._bodiless
+        if not self._bodiless and "transfer-encoding" not in self._fields:
+            self._left = int(self._fields.get("content-length", 0))
 
     def on_body(self, chunk: bytes) -> None:
         if self._whole:
@@ -149,12 +160,13 @@ class LeanReply:
         if chunk:
             self._chunks.append(chunk)
             self._buffered += len(chunk)
+            self._left -= len(chunk)
 
     def on_message_complete(self) -> None:
         self._whole = bool(self.status)
 
 
-class Connection(asyncio.BufferedProtocol):
+class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self, owner: Owner, tls: Tls | None) -> None:
@@ -169,7 +181,7 @@ class Connection(asyncio.BufferedProtocol):
         if self.closed:
             raise ConnectionResetError
         self._handshake = self.loop.create_future()
-        self.buffer_updated(0)
+        self.data_received(b"")
         await self._handshake
 
     def send(self, request: bytes, url: str, bodiless: bool) -> LeanReply:
@@ -194,16 +206,14 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        with suppress(AttributeError):  # Only asyncio's own transport has this.
+            transport.max_size = RECEIVE  # type: ignore[attr-defined]
         self._owner.opened(self)
 
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return self._owner.received
-
-    def buffer_updated(self, nbytes: int) -> None:
-        data = self._owner.received[:nbytes]
+    def data_received(self, data: bytes | memoryview) -> None:
         if tls := self.tls:
             try:
-                data = self._owner.decrypted[: tls.receive(data, self._owner.decrypted)]
+                data = self._owner.decrypted[: tls.receive(memoryview(data), self._owner.decrypted)]
             except ssl.SSLError as error:
                 self._end_handshake(error)
                 self.abort()

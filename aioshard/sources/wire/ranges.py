@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 
-from aioshard.errors import RangeIgnoredError
+from aioshard.errors import AioshardError, DecompressedError, RangeIgnoredError
 from aioshard.shard import Shard, changed, check_unchanged
 from aioshard.sources.wire.replies import Reply, cut_short, malformed
 
@@ -39,7 +39,7 @@ async def read_range(
         while chunk := await reply.read():
             position += len(chunk)
             if end is not None and position > end and reply.status != 206:
-                end = _overran(reply, shard, stop)
+                raise _overran(reply, shard)
             if stop is not None and position >= stop and (position > stop or end != stop):
                 if chunk := chunk[: len(chunk) - (position - stop)]:
                     yield chunk
@@ -89,21 +89,23 @@ def _check(reply: Reply, shard: Shard, start: int, stop: int | None) -> int | No
         ends = [end for end in (stop, size) if end is not None]
         return min(ends) if size is not None else last + 1
     if _is_decoded(reply):
-        if start or (stop is not None and shard.size is not None):
-            raise RangeIgnoredError("the store decompresses this shard in transit", url=shard.url)
+        if start or shard.size is not None:
+            raise _decompressed(shard)
         return None
     if start:
         raise RangeIgnoredError("the store ignores ranges", url=shard.url)
     return shard.size if size is None else size
 
 
-def _overran(reply: Reply, shard: Shard, stop: int | None) -> int | None:
+def _overran(reply: Reply, shard: Shard) -> AioshardError:
     """More came than was listed: a new shard, or the same one decompressed without a word."""
     if shard.version is None or _version(reply.headers, shard.version) != shard.version:
-        raise changed(shard)
-    if stop is not None:
-        raise RangeIgnoredError("the store decompresses this shard in transit", url=shard.url)
-    return None
+        return changed(shard)
+    return _decompressed(shard)
+
+
+def _decompressed(shard: Shard) -> DecompressedError:
+    return DecompressedError("the store decompresses this shard in transit", url=shard.url)
 
 
 def _length(reply: Reply) -> int | None:

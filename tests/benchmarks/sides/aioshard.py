@@ -6,7 +6,7 @@ import aioshard
 from tests.benchmarks.job import BATCH
 
 # These load on first use, and no side's imports are timed. The race names any that this misses.
-for name in ("aioshard.sources.s3.source", "anyio._backends._asyncio"):
+for name in ("aioshard.sources.s3.source", "anyio._backends._asyncio", "encodings.idna"):
     importlib.import_module(name)
 
 
