@@ -57,6 +57,19 @@ class Frames:
     def starts(self) -> Sequence[int]:
         return self._starts
 
+    def bare(self, index: int) -> bytes:
+        """A record's undecoded bytes without binary framing, for `SingleRecord`."""
+        frame: bytes = self.cut()[index]
+        return frame
+
+    def stored(self, index: int) -> bytes:
+        """A record as the shard holds it, for `MultiRecord`."""
+        return self.bare(index)
+
+    def envelope(self) -> tuple[bytes, bytes]:
+        """What must come before and after stored records to make a valid file of them."""
+        return b"", b""
+
 
 class Cutter(ABC):
     """Cuts one shard. It gives the frames before a fault, and then raises."""
@@ -111,6 +124,10 @@ class Format(ABC, Generic[T]):
     def _can_enter(self, head: bytes) -> bool:
         """Whether a cutter can start at a record in the middle of this plain shard."""
         return True
+
+    def _header(self, context: SplitContext, head: bytes) -> tuple[str, ...] | None:
+        """The column names that the shard declares, on which all shards must agree."""
+        return None
 
     @abstractmethod
     def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter: ...
