@@ -2,6 +2,10 @@
 
 from aioshard.formats.jsonl import Jsonl
 from aioshard.formats.lines import ByteLines
+from aioshard.formats.recordio import RecordIO
+from aioshard.formats.tar import Tar
 from aioshard.formats.text import Text, Tsv
+from aioshard.formats.tfrecord import TFRecord
+from aioshard.formats.whole import Whole
 
-__all__ = ["ByteLines", "Jsonl", "Text", "Tsv"]
+__all__ = ["ByteLines", "Jsonl", "RecordIO", "TFRecord", "Tar", "Text", "Tsv", "Whole"]

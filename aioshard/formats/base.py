@@ -101,7 +101,10 @@ class Format(ABC, Generic[T]):
 
     name: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]] = ()
-    _columns_by: ClassVar[Literal["name", "position"] | None] = None
+
+    @property
+    def _columns_by(self) -> Literal["name", "position"] | None:
+        return None
 
     @property
     def _in_ranges(self) -> bool:

@@ -8,12 +8,25 @@ from aioshard.formats.base import Format
 from aioshard.formats.compression import BY_SUFFIX
 from aioshard.formats.jsonl import Jsonl
 from aioshard.formats.lines import ByteLines
+from aioshard.formats.recordio import RecordIO
 from aioshard.formats.suffixes import suffixes_of
+from aioshard.formats.tar import Tar
 from aioshard.formats.text import Text, Tsv
+from aioshard.formats.tfrecord import TFRecord
+from aioshard.formats.whole import Whole
 from aioshard.shard import Shard
 from aioshard.urls import redact
 
-_BUILT_IN: tuple[Format[Any], ...] = (ByteLines(), Text(), Jsonl(), Tsv())
+_BUILT_IN: tuple[Format[Any], ...] = (
+    ByteLines(),
+    Text(),
+    Jsonl(),
+    Tsv(),
+    RecordIO(),
+    TFRecord(),
+    Tar(),
+    Whole(),
+)
 _BY_NAME = {each.name: each for each in _BUILT_IN}
 _BY_SUFFIX = {suffix: each for each in _BUILT_IN for suffix in each.suffixes}
 

@@ -1,0 +1,165 @@
+"""Cutting the formats that declare their lengths.
+
+Such a format is a generator that reads a `Tape` from front to back and gives it records. It is
+suspended where the bytes run out, so it never sees where chunks end.
+"""
+
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, TypeVar
+
+from aioshard.errors import AioshardError, CorruptError
+from aioshard.formats.base import BLOCK_SIZE, Cutter, Damaged, Decode, Extent, Frames
+from aioshard.protocols import SplitContext
+
+T = TypeVar("T")
+
+Steps = Generator[bool, None, T]
+"""Work on a tape. It yields `True` for the next chunk, and `False` to send off a block."""
+
+# A block is full at either. The time to cut it goes mostly by records, so long ones can take more.
+_BLOCK_RECORDS = 4096
+_BLOCK_BYTES = 4 * BLOCK_SIZE
+
+
+class TapeFrames(Frames):
+    __slots__ = ("notes",)
+
+    notes: dict[int, Any]
+    """By a record's offset, what it takes besides its frame to give it as stored."""
+
+
+class Tape:
+    """One shard's bytes, of which `data[at:]` are at hand, and the block that is being filled."""
+
+    def __init__(self, context: SplitContext, start: int) -> None:
+        self.context = context
+        self.data = b""
+        self.at = 0
+        self.base = start
+        """The offset of `data` in the shard."""
+        self.ended = False
+        self.end = start
+        """Where a cutter would start to give the records after those given."""
+        self.begin_block()
+
+    def begin_block(self) -> None:
+        self.frames: list[Any] = []
+        self.starts: list[int] = []
+        self.notes: dict[int, Any] = {}
+        self.damaged = False
+
+    @property
+    def offset(self) -> int:
+        return self.base + self.at
+
+    @property
+    def is_full(self) -> bool:
+        starts = self.starts
+        return len(starts) >= _BLOCK_RECORDS or (
+            bool(starts) and self.end - starts[0] >= _BLOCK_BYTES
+        )
+
+    def room(self, overhead: int) -> tuple[range, int]:
+        """For a fast loop over `data`: its turns, and the index that no record may reach beyond.
+
+        Records of `overhead` bytes besides their payload then need no check of `max_record`.
+        """
+        span = min(_BLOCK_BYTES, self.context.max_record + overhead)
+        return range(_BLOCK_RECORDS - len(self.starts)), min(len(self.data), self.at + span)
+
+    def advance(self, at: int) -> None:
+        """Go on from where a fast loop stopped."""
+        self.at = at
+        self.end = self.base + at
+
+    def take(self, size: int) -> Steps[bytes]:
+        """The next bytes, copied once. They are fewer only if the shard ends."""
+        low, high = self.at, self.at + size
+        if high <= len(self.data):
+            self.at = high
+            return self.data[low:high]
+        parts: list[bytes | memoryview] = [memoryview(self.data)[low:]]
+        while high > len(self.data) and not self.ended:
+            high -= len(self.data)
+            yield True
+            parts.append(self.data if high >= len(self.data) else memoryview(self.data)[:high])
+        self.at = min(high, len(self.data))
+        return b"".join(parts)
+
+    def skip(self, size: int) -> Steps[bool]:
+        """Pass over bytes without keeping them, and say whether the shard had them all."""
+        while size > (left := len(self.data) - self.at):
+            if self.ended:
+                return False
+            size -= left
+            yield True
+        self.at += size
+        return True
+
+    def give(self, frame: object, start: int, end: int, note: object = None) -> None:
+        self.frames.append(frame)
+        self.starts.append(start)
+        self.end = end
+        if note is not None:
+            self.notes[start] = note
+
+    def give_damaged(self, reason: str, start: int, end: int) -> None:
+        self.give(Damaged(self.corrupt(reason, start)), start, end)
+        self.damaged = True
+
+    def corrupt(self, reason: str, offset: int) -> CorruptError:
+        return CorruptError(reason, url=self.context.shard.url, offset=offset)
+
+    def malformed(self, reason: str, start: int) -> CorruptError:
+        """A bad first header more likely means another format than damage."""
+        hint = "the file is damaged" if start else "check the format and the compression"
+        return self.corrupt(f"{reason}; {hint}", start)
+
+    def cut_short(self, start: int, where: str = "inside a record") -> CorruptError:
+        size = self.base + len(self.data)
+        return self.corrupt(
+            f"the shard ends {where}, after {size:,} bytes; copy or write it again", start
+        )
+
+
+class TapeCutter(Cutter):
+    def __init__(
+        self,
+        context: SplitContext,
+        extent: Extent,
+        read: Callable[[Tape], Steps[None]],
+        block_type: type[TapeFrames],
+        decode: Decode,
+    ) -> None:
+        self._tape = Tape(context, extent.start)
+        self._steps = read(self._tape)
+        self._block_type = block_type
+        self._decode = decode
+
+    def feed(self, data: bytes) -> Iterator[Frames]:
+        tape = self._tape
+        tape.base += len(tape.data)
+        tape.data, tape.at = data, 0
+        try:
+            for wants_more in self._steps:
+                yield from self._send()
+                if wants_more:
+                    return
+        except AioshardError:
+            yield from self._send()
+            raise
+        yield from self._send()
+
+    def finish(self) -> Iterator[Frames]:
+        self._tape.ended = True
+        return self.feed(b"")
+
+    def _send(self) -> Iterator[Frames]:
+        tape = self._tape
+        if tape.frames:
+            block = self._block_type(
+                tape.frames, tape.starts, tape.end, self._decode, damaged=tape.damaged
+            )
+            block.notes = tape.notes
+            tape.begin_block()
+            yield block
