@@ -34,7 +34,7 @@ def split_query(url: str) -> tuple[str, str]:
 
 
 def base_name(url: str) -> str:
-    return split_query(url)[0].rpartition("/")[2]
+    return (split_query(url)[0] if "?" in url else url).rpartition("/")[2]
 
 
 def redact(url: str) -> str:

@@ -1,6 +1,7 @@
 """The commands. Each is a few calls of `aioshard.sync`."""
 
 import sys
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -8,7 +9,18 @@ import typer
 
 import aioshard
 import aioshard.sync
-from aioshard.cli.options import Compression, Format, Specs, Storage, storage_options
+from aioshard.cli.counts import manifest_to
+from aioshard.cli.options import (
+    Compression,
+    Format,
+    Rank,
+    Seed,
+    Shuffle,
+    Specs,
+    Storage,
+    WorldSize,
+    storage_options,
+)
 from aioshard.cli.output import lines, renderer, write
 from aioshard.urls import redact
 
@@ -52,11 +64,19 @@ def _long_line(shard: aioshard.Shard) -> str:
 
 @app.command()
 def cat(
-    specs: Specs, format: Format = "auto", compression: Compression = "auto", option: Storage = None
+    specs: Specs,
+    format: Format = "auto",
+    compression: Compression = "auto",
+    shuffle: Shuffle = False,
+    seed: Seed = 0,
+    rank: Rank = 0,
+    world_size: WorldSize = 1,
+    option: Storage = None,
 ) -> None:
     """Print every record, one a line."""
+    order = {"shuffle": shuffle, "seed": seed, "rank": rank, "world_size": world_size}
     # A bar would be drawn among the records if they go to the terminal too.
-    with _open(specs, format, compression, option, progress=not sys.stdout.isatty()) as reader:
+    with _open(specs, format, compression, option, not sys.stdout.isatty(), **order) as reader:
         render = renderer(format, reader.shards)
         for batch in reader.batches(aioshard.ByCount(_BATCH, max_wait=_PATIENCE)):
             write(render(batch))
@@ -68,10 +88,15 @@ def head(
     records: Annotated[int, typer.Option("--records", "-n", min=0, help="How many.")] = 10,
     format: Format = "auto",
     compression: Compression = "auto",
+    shuffle: Shuffle = False,
+    seed: Seed = 0,
+    rank: Rank = 0,
+    world_size: WorldSize = 1,
     option: Storage = None,
 ) -> None:
     """Print the first records."""
-    with _open(specs, format, compression, option, progress=False) as reader:
+    order = {"shuffle": shuffle, "seed": seed, "rank": rank, "world_size": world_size}
+    with _open(specs, format, compression, option, False, **order) as reader:
         render = renderer(format, reader.shards)
         strategy = aioshard.ByCount(min(records, _BATCH) or 1, max_wait=_PATIENCE)
         batches = reader.batches(strategy)
@@ -82,16 +107,29 @@ def head(
 
 @app.command()
 def count(
-    specs: Specs, format: Format = "auto", compression: Compression = "auto", option: Storage = None
+    specs: Specs,
+    format: Format = "auto",
+    compression: Compression = "auto",
+    save: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Also write a manifest with each shard's count."),
+    ] = None,
+    option: Storage = None,
 ) -> None:
     """Print the number of records."""
-    with _open(specs, format, compression, option, progress=True) as reader:
-        total = sum(map(len, reader.batches(_BATCH)))
-    write(lines([str(total)]))
+    with manifest_to(save) as counted, _open(specs, format, compression, option, True) as reader:
+        for shard, records in reader.by_shard():
+            counted.append(replace(shard, records=sum(map(len, records.batches(_BATCH)))))
+    write(lines([str(reader.stats.records)]))
 
 
 def _open(
-    specs: list[str], format: str, compression: str, option: list[str] | None, *, progress: bool
+    specs: list[str],
+    format: str,
+    compression: str,
+    option: list[str] | None,
+    progress: bool,
+    **order: Any,
 ) -> aioshard.sync.Reader[Any]:
     return aioshard.sync.open(
         specs,
@@ -99,4 +137,5 @@ def _open(
         compression=compression,
         storage_options=storage_options(option),
         progress=progress and sys.stderr.isatty(),
+        **order,
     )

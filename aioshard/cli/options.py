@@ -27,6 +27,10 @@ Storage = Annotated[
         help="A storage option, such as anon=true or endpoint_url=URL. May be repeated.",
     ),
 ]
+Shuffle = Annotated[bool, typer.Option("--shuffle", help="Shuffle the records.")]
+Seed = Annotated[int, typer.Option("--seed", help="Chooses the shuffled order.")]
+Rank = Annotated[int, typer.Option("--rank", min=0, help="Whose share to read, from 0.")]
+WorldSize = Annotated[int, typer.Option("--world-size", min=1, help="How many shares there are.")]
 
 
 def storage_options(pairs: list[str] | None) -> dict[str, Any]:

@@ -44,6 +44,11 @@ def _byte_lines(records: list[bytes]) -> bytes:
     return b"".join(line if line.endswith(b"\n") else line + b"\n" for line in records)
 
 
+def _text(records: list[Any]) -> bytes:
+    # A shard with no suffix may prove to be in a binary format.
+    return lines(records) if isinstance(records[0], str) else _json_lines(records)
+
+
 def _tsv(records: list[list[str]]) -> bytes:
     return lines(map("\t".join, records))
 
@@ -61,4 +66,4 @@ def _json_lines(records: list[Any]) -> bytes:
     return lines(map(_to_json, records), "backslashreplace")
 
 
-_RENDERERS: dict[str, Render] = {"byte_lines": _byte_lines, "text": lines, "tsv": _tsv}
+_RENDERERS: dict[str, Render] = {"byte_lines": _byte_lines, "text": _text, "tsv": _tsv}

@@ -85,6 +85,8 @@ def _cut(task: Task, start: int, stop: int, before: Sequence[int]) -> Iterator[T
         else:
             # A divided piece is a group by itself, so that its ranks agree on its slots.
             until = min(end, before[piece + 1])
-            cursor = Cursor(next=at - before[piece], stop=until - before[piece])
+            # Its last rank reads to the end, and so notices a count that is too low.
+            stop_slot = None if until == before[piece + 1] else until - before[piece]
+            cursor = Cursor(next=at - before[piece], stop=stop_slot)
             yield Task(task.epoch, piece, piece + 1, cursor)
             at = until

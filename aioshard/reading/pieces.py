@@ -66,8 +66,12 @@ class PieceReader:
         self._overrun = _FIRST_OVERRUN
         self.has_offsets = self._format is not None
 
-    def is_divisible(self, shard: Shard) -> bool:
-        return self._format is not None and self._format._in_ranges and self._seems_plain(shard)
+    def divisibility(self) -> Callable[[Shard], bool]:
+        """Tells from a shard's name whether to cut it into byte ranges."""
+        # `even` has counts for whole shards only.
+        if self._format is None or not self._format._in_ranges or self._settings.order.even:
+            return lambda shard: False
+        return self._seems_plain
 
     def prepare(self, piece: Piece, mark: Mark) -> PieceReading:
         """Say which bytes to fetch. Entering a shard midway also takes a look at its head."""
@@ -121,7 +125,8 @@ class PieceReader:
     async def _enter(self, reading: PieceReading, stream: Stream) -> bool:
         """Check that the shard can be entered midway, or go back to its start if it is ours."""
         assert reading.head is not None
-        if self._can_enter(stream.shard, await asyncio.shield(reading.head)):
+        head = await asyncio.shield(reading.head)
+        if self._can_enter(self._codec(stream.shard, head), head):
             return True
         reading.divided, reading.head = False, None
         if reading.piece.start:
@@ -147,8 +152,9 @@ class PieceReader:
                 inflater = Inflater(codec, shard.url, steady=self._skip is not None)
                 inflater.feed(head)
                 chunks = Inflated(stream, inflater, self._threads, stride)
-            if extent.stop is not None and not self._can_enter(shard, head):
-                reading.divided, extent = False, Extent()
+            reading.divided = self._can_enter(codec, head)
+            if extent.stop is not None and not reading.divided:
+                extent = Extent()
                 stream.read_to_end()
             if codec is not None:
                 head = chunk = await read_head(chunks, self._has_head)
@@ -169,9 +175,8 @@ class PieceReader:
             self._overrun = min(_LONGEST_OVERRUN, max(self._overrun, end - extent.stop))
             stream.finish()
 
-    def _can_enter(self, shard: Shard, head: bytes) -> bool:
-        known = self._format
-        return known is not None and self._codec(shard, head) is None and known._can_enter(head)
+    def _can_enter(self, codec: Codec | None, head: bytes) -> bool:
+        return codec is None and self._format is not None and self._format._can_enter(head)
 
     def _has_head(self, head: bytes) -> bool:
         return self._format._has_head(head) if self._format else has_line_head(head)

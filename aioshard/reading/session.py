@@ -191,10 +191,7 @@ class Session:
                 "after the same number of batches",
                 url=uncounted.url,
             )
-        # Counts are known for whole shards only.
-        schedule = Schedule(
-            Pieces(shards, lambda s: not order.even and pieces.is_divisible(s)), order
-        )
+        schedule = Schedule(Pieces(shards, pieces.divisibility()), order)
         known = built_in(splitter)
         self._states = StateFormat(
             schedule,

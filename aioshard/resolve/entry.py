@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Iterable, Mapping, Set
+from typing import cast
 
 from aioshard.errors import SpecError
 from aioshard.fetch import Fetcher
 from aioshard.resolve.listing import Lister
 from aioshard.resolve.names import Found, as_list, look_up
-from aioshard.resolve.places import STDIN, Places
+from aioshard.resolve.places import STDIN, Places, is_settled
 from aioshard.resolve.strings import Strings
 from aioshard.shard import Shard
 from aioshard.specs.manifest import Manifest, Spec, parse_manifest
 from aioshard.tasks import gather
 
 _Item = str | Shard | Manifest
+_AT_ONCE = 10_000  # Shards that are checked in a few milliseconds.
 
 
 def check_spec(spec: Spec) -> Spec:
@@ -27,7 +29,8 @@ def _items(spec: object) -> list[_Item]:
         raise TypeError("a set has no order; pass sorted(...) of it as the spec")
     if isinstance(spec, _Item | os.PathLike | bytes | bytearray | Mapping):
         return [_item(spec)]
-    return [_item(item) for item in (spec if isinstance(spec, Iterable) else [spec])]
+    items = list(spec) if isinstance(spec, Iterable) else [spec]
+    return items if set(map(type, items)) <= {str, Shard} else list(map(_item, items))
 
 
 def _item(item: object) -> _Item:
@@ -45,6 +48,8 @@ async def resolve(spec: Spec, fetcher: Fetcher, *, missing_ok: bool = False) -> 
     """The shards in reading order. Only one that is named outright each time can come twice."""
     items = _items(spec)
     lister, places = Lister(fetcher, missing_ok=missing_ok), Places()
+    if await _are_listed(lister, items):
+        return cast(list[Shard], items)
     texts = [item for item in items if isinstance(item, str)]
     given = [item for item in items if isinstance(item, Shard)]
     manifests = [item for item in items if isinstance(item, Manifest)]
@@ -62,6 +67,17 @@ async def resolve(spec: Spec, fetcher: Fetcher, *, missing_ok: bool = False) -> 
             found.append(next(next_text if isinstance(item, str) else next_given))
         await lister.turns.share()
     return as_list(found[0]) if len(found) == 1 else await _without_overlap(lister, found)
+
+
+async def _are_listed(lister: Lister, items: list[_Item]) -> bool:
+    """Whether these are shards as `ls` gives them, which every rank of a large job is handed."""
+    for low in range(0, len(items), _AT_ONCE):
+        part = items[low : low + _AT_ONCE]
+        urls = [item.url for item in part if type(item) is Shard and item.size is not None]
+        if len(urls) < len(part) or not all(map(is_settled, urls)):
+            return False
+        await lister.turns.share()
+    return True
 
 
 async def _without_overlap(lister: Lister, found: list[Found]) -> list[Shard]:

@@ -2,11 +2,15 @@
 
 import functools
 import os
+import re
 
 from aioshard.errors import SpecError
 from aioshard.specs.origins import split_origin, without_file_scheme
 
 STDIN = "-"
+
+# Most of the URLs that `Places.url` leaves as they are, told at a tenth of its cost.
+is_settled = re.compile(r"(?!file:)[a-z][a-z0-9]+://[^\0]*|(?:/[^/.\0][^/\0]*)+").fullmatch
 
 
 class Places:

@@ -64,11 +64,11 @@ async def test_minio_accepts_our_own_signatures(bucket, source_for):
         bucket.put(name, LINES)
     source = source_for(bucket.url, bucket.storage_options)
     for name in NAMES:
-        entries, _ = await source.list_page(
+        [entry], _ = await source.list_page(
             f"{bucket.url}/", prefix=name, recursive=True, token=None
         )
-        assert list(entries) == [await source.stat(f"{bucket.url}/{name}")]
-        assert await joined(source.read(entries[0], 3, 9)) == LINES[3:9]
+        assert entry == await source.stat(f"{bucket.url}/{name}")
+        assert await joined(source.read(entry, 3, 9)) == LINES[3:9]
     assert source._sdk is None, "the SDK had to come to the rescue"
 
 

@@ -1,0 +1,35 @@
+"""Saving what `count` found."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import typer
+
+from aioshard import Shard
+from aioshard.specs.manifest import dump_manifest
+
+
+@contextmanager
+def manifest_to(target: str | None) -> Iterator[list[Shard]]:
+    """A list for the counted shards. They replace the file only if counting succeeds."""
+    counted: list[Shard] = []
+    if target is None:
+        yield counted
+        return
+    if "://" in target:
+        raise typer.BadParameter("it must be a local file.", param_hint="--save")
+    path = Path(target).expanduser().absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Made first, so that a folder we cannot write to fails before the long read.
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.touch()
+    try:
+        yield counted
+        if any(shard.url == str(path) for shard in counted):
+            raise typer.BadParameter("it is one of the shards.", param_hint="--save")
+        draft.write_bytes(dump_manifest(counted, str(path)))
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
