@@ -4,7 +4,8 @@ from collections import deque
 
 from aioshard.arguments import KIB
 from aioshard.errors import CorruptError
-from aioshard.formats.compression import Codec, Member
+from aioshard.formats.compression import MAGIC_SIZE, Codec
+from aioshard.formats.members import Member
 
 _SMALLEST_SLICE = 32 * KIB
 _STEADY_SLICE = 64 * KIB
@@ -25,6 +26,7 @@ class Inflater:
         self._input: deque[memoryview] = deque()
         self._ungathered = bytearray()
         self._member: Member | None = None
+        self._partial_magic = b""
         self._more_output = self._ended = False
         self._member_size = self._produced = 0
         self._slice = 1 << 62
@@ -59,7 +61,7 @@ class Inflater:
             except MemoryError:
                 raise
             except Exception as error:  # Each codec has its own, with no common base.
-                self._fault = self._corrupt(f"is damaged ({error})")
+                self._fault = self._corrupt(f"is damaged or unsupported ({error})")
                 break
             if data:
                 output.append(data)
@@ -68,13 +70,14 @@ class Inflater:
         if not output:
             if self._fault is not None:
                 raise self._fault
-            if self._ended and self._member is not None:
+            if self._ended and (self._member or self._partial_magic):
                 raise self._corrupt("is cut short")
         return output
 
     @property
     def finished(self) -> bool:
-        return self._ended and not (self._input or self._member or self._fault)
+        unfinished = self._input or self._member or self._partial_magic or self._fault
+        return self._ended and not unfinished
 
     def _step(self, limit: int) -> bytes:
         data = memoryview(b"") if self._more_output else self._next_slice()
@@ -83,6 +86,13 @@ class Inflater:
                 data = memoryview(bytes(data).lstrip(b"\0"))
                 if not data:
                     return b""
+            if self._codec.narrow is not None:
+                if self._partial_magic:
+                    data, self._partial_magic = memoryview(self._partial_magic + data), b""
+                if len(data) < MAGIC_SIZE:
+                    self._partial_magic = bytes(data)
+                    return b""
+                self._codec = self._codec.narrow(bytes(data[:MAGIC_SIZE]))
             self._member, self._member_size = self._codec.member(), 0
         member = self._member
         self._member_size += len(data)

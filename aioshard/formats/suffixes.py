@@ -6,6 +6,7 @@ from functools import lru_cache
 from aioshard.urls import base_name
 
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+|[-_]\d+$")
+_SHORT_FOR_TAR = re.compile(r"(?<![^.])t(gz|bz2|xz|zst)$")
 
 
 def suffixes_of(url: str) -> tuple[str, ...]:
@@ -15,5 +16,5 @@ def suffixes_of(url: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=256)
 def _parse(tail: str) -> tuple[str, ...]:
-    parts = _SHARD_NUMBER.sub("", tail.lower()).split(".")
+    parts = _SHORT_FOR_TAR.sub(r"tar.\1", _SHARD_NUMBER.sub("", tail.lower())).split(".")
     return tuple(f".{part}" for part in reversed(parts) if part and not part.isdigit())
