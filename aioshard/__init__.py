@@ -1,7 +1,7 @@
 """Stream records from sharded data sets, in a known order, as fast as the link allows."""
 
 from aioshard import formats, specs, sync
-from aioshard.batching import ByCount
+from aioshard.batching import ByCount, MultiRecord, Payload, SingleRecord
 from aioshard.client import Client, ClientOptions, ls, mix, open
 from aioshard.errors import (
     AccessError,
@@ -39,11 +39,14 @@ __all__ = [
     "Feed",
     "LimitError",
     "Manifest",
+    "MultiRecord",
     "NotFoundError",
+    "Payload",
     "Position",
     "Reader",
     "Retry",
     "Shard",
+    "SingleRecord",
     "SpecError",
     "SplitContext",
     "StateError",
@@ -59,6 +62,6 @@ __all__ = [
 # Tracebacks and pickles then show the public path, which is the one that stays.
 for _name in __all__:
     if isinstance(_public := globals()[_name], type) and issubclass(
-        _public, AioshardError | Shard | Directory | Position | Manifest | Retry
+        _public, AioshardError | Shard | Directory | Position | Manifest | Payload | Retry
     ):
         _public.__module__ = __name__

@@ -1,13 +1,19 @@
 """The built-in batch strategies."""
 
+import math
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, Protocol, TypeVar, cast
 
-from aioshard.arguments import seconds, whole_number
+from aioshard.arguments import Size, byte_size, seconds, whole_number
+from aioshard.errors import LimitError
 from aioshard.protocols import Feed
+from aioshard.shard import Shard
 
 T = TypeVar("T")
+
+View = Literal["records", "bare", "stored"]
+"""What a strategy draws: decoded records, or their bytes without or with framing."""
 
 
 @dataclass(frozen=True)
@@ -32,3 +38,94 @@ class ByCount:
             if count < self.n and self.drop_last and feed.exhausted:
                 return
             yield feed.take(count)
+
+
+@dataclass(frozen=True, slots=True)
+class Payload:
+    """`count` undecoded records of one shard."""
+
+    data: bytes = field(repr=False)
+    shard: Shard
+    count: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Origin:
+    """One reading of one shard, and the bytes that make a valid file of any of its records."""
+
+    shard: Shard
+    before: bytes
+    after: bytes
+
+
+Undecoded = tuple[bytes, Origin, int | None]
+"""A record's bytes, where they come from, and their offset."""
+
+
+class UndecodedFeed(Feed[Undecoded], Protocol):
+    async def peek_ready(self) -> list[Undecoded]:
+        """The records at hand: at least one, unless the end or a fault is next."""
+
+
+@dataclass(frozen=True)
+class PayloadStrategy:
+    """Draws bytes instead of records. `max_bytes=None` is no limit."""
+
+    max_bytes: Size | None = "6MiB"
+    _view: ClassVar[View]
+
+    def __post_init__(self) -> None:
+        self._limit()
+
+    def _limit(self) -> float:
+        return math.inf if self.max_bytes is None else byte_size("max_bytes", self.max_bytes)
+
+    def _too_large(self, size: int, origin: Origin, offset: int | None) -> LimitError:
+        return LimitError(
+            f"a record needs a payload of {size:,} bytes, and max_bytes is {self._limit():,}; "
+            "raise it, or pass None",
+            url=origin.shard.url,
+            offset=offset,
+        )
+
+
+@dataclass(frozen=True)
+class SingleRecord(PayloadStrategy):
+    """One `Payload` for each record, without binary framing. A line keeps its line end."""
+
+    _view = "bare"
+
+    async def __call__(self, feed: Feed[Undecoded], /) -> AsyncGenerator[Payload, None]:
+        limit = self._limit()
+        while await feed.count(1):
+            [(data, origin, offset)] = feed.take(1)
+            if len(data) > limit:
+                raise self._too_large(len(data), origin, offset)
+            yield Payload(data, origin.shard, 1)
+
+
+@dataclass(frozen=True)
+class MultiRecord(PayloadStrategy):
+    """As many records of one shard as fit, as they are stored. Each `Payload` is a valid file."""
+
+    _view = "stored"
+
+    async def __call__(self, feed: Feed[Undecoded], /) -> AsyncGenerator[Payload, None]:
+        limit = self._limit()
+        while first := await feed.peek(1):
+            [(data, origin, offset)] = first
+            room = limit - len(origin.before) - len(origin.after)
+            if len(data) > room:
+                raise self._too_large(len(origin.before + data + origin.after), origin, offset)
+            parts: list[bytes] = []
+            # Our own feed lets records be taken early: they leave it only with the payload.
+            while ready := await cast(UndecodedFeed, feed).peek_ready():
+                count = len(parts)
+                for data, other, _ in ready:
+                    room -= len(data)
+                    if room < 0 or other is not origin:
+                        break
+                    parts.append(data)
+                if len(feed.take(len(parts) - count)) < len(ready):
+                    break
+            yield Payload(b"".join([origin.before, *parts, origin.after]), origin.shard, len(parts))

@@ -8,13 +8,17 @@ import asyncio
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from concurrent.futures import Executor, Future
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, ParamSpec, TypeVar
 
 import anyio
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 # Seconds of pure work after which we let the rest of the event loop run.
 _TURN = 0.005
@@ -83,27 +87,67 @@ def on_our_thread() -> bool:
     return getattr(_this_thread, "ours", False)
 
 
-class Threads:
-    """Worker threads that start when needed and are gone after `aclose`."""
+class Threads(Executor):
+    """Worker threads that start when needed and are gone after `aclose`.
+
+    The standard pool refuses work once the main thread has ended, though others may be reading.
+    """
 
     def __init__(self, count: int | None = None) -> None:
-        self.executor = ThreadPoolExecutor(
-            count or min(32, (os.cpu_count() or 1) + 4), "aioshard", claim_thread
-        )
+        self._most = count or min(32, (os.cpu_count() or 1) + 4)
+        self._queue: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._workers: list[threading.Thread] = []
         self._jobs: set[Future[Any]] = set()
+        self._closed = False
+        weakref.finalize(self, self._queue.put, None).atexit = False
 
-    def submit(self, function: Callable[..., T], /, *arguments: Any) -> Future[T]:
-        job = self.executor.submit(function, *arguments)
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        if self._closed:
+            raise RuntimeError("the client is closed")
+        job: Future[T] = Future()
         self._jobs.add(job)
         job.add_done_callback(self._jobs.discard)
+        self._queue.put((job, partial(fn, *args, **kwargs)))
+        if len(self._workers) < min(len(self._jobs), self._most):
+            worker = threading.Thread(
+                target=_work, args=[self._queue], name="aioshard", daemon=True
+            )
+            worker.start()
+            self._workers.append(worker)
         return job
 
     async def run(self, function: Callable[..., T], /, *arguments: Any) -> T:
         """Cancelling the caller abandons a function that has started; `aclose` waits for it."""
         return await asyncio.wrap_future(self.submit(function, *arguments))
 
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+        self._closed = True
+        for job in self._jobs.copy() if cancel_futures else ():
+            job.cancel()
+        self._queue.put(None)
+        for worker in self._workers if wait else ():
+            worker.join()
+
     async def aclose(self) -> None:
-        self.executor.shutdown(wait=False, cancel_futures=True)
+        self.shutdown(wait=False)
         if jobs := [asyncio.wrap_future(job) for job in self._jobs.copy()]:
             await asyncio.gather(*jobs, return_exceptions=True)
-        self.executor.shutdown()
+        self.shutdown()
+
+
+def _work(queue: "SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]") -> None:
+    claim_thread()
+    while (item := queue.get()) is not None:
+        _do(*item)
+        del item
+    queue.put(None)
+
+
+def _do(job: Future[T], function: Callable[[], T]) -> None:
+    if job.set_running_or_notify_cancel():
+        try:
+            result = function()
+        except BaseException as error:
+            job.set_exception(error)
+        else:
+            job.set_result(result)

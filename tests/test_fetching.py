@@ -61,6 +61,19 @@ async def test_a_paused_reader_gives_up_its_share():
         assert [first] + [record async for record in paused] == RECORDS * 10
 
 
+@pytest.mark.parametrize("seekable", [True, False])
+async def test_a_reader_paused_on_tiny_shards_gives_up_its_share_too(seekable):
+    source = Slow(small_shards(600), seekable=seekable)
+    async with aioshard.Client(memory="1MiB", **source.options) as client:
+        paused = await client.open("mem://d/")
+        first = await anext(paused)
+        await settle(lambda: source.sent)
+        source.peak = 0
+        assert [record async for record in client.open("mem://d/00*")] == numbered(100)
+        assert source.peak > 20
+        assert [first] + [record async for record in paused] == numbered(600)
+
+
 async def test_any_budget_is_enough():
     source = Memory({"d/a.txt": BIG, "d/b.txt.gz": gzip.compress(BIG, 1)})
     assert await read("mem://d/", memory=1, concurrency=1, **source.options) == RECORDS * 2

@@ -1,9 +1,11 @@
 import asyncio
+import gc
 import gzip
 import signal
 import subprocess
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -173,12 +175,47 @@ def test_after_fork_the_child_reconnects_and_the_parent_is_undisturbed(far):
             started.close()
             del started
             gc.collect()
-            print(len(list(unstarted)), len(list(client.open({far.url!r}))))
+            print(len(list(next(unstarted.by_shard())[1])), len(list(client.open({far.url!r}))))
             client.close()
             sys.exit()
         print(os.wait()[1], len(list(started)), len(client.ls({far.url!r})))
     """
     assert run_python(script) == "True\n300000 300000\n0 299999 1\n"
+
+
+def test_a_thread_reads_on_after_the_main_thread_ends(folder):
+    script = """
+        import sys, threading, aioshard
+        def later():
+            threading.main_thread().join()
+            print(len(list(reader.batches(100).map(len))))
+        reader = aioshard.sync.open(sys.argv[1])
+        next(reader)
+        threading.Thread(target=later).start()
+    """
+    assert run_python(script, folder) == "300\n"
+
+
+def test_map_gives_a_result_while_the_store_is_silent():
+    def slowly(record):
+        time.sleep(0.05)
+        return record
+
+    with aioshard.sync.open(
+        "mem://a.txt", **Gated({"a.txt": b"a\nb\n"}, limit=2).options
+    ) as reader:
+        assert next(reader.map(slowly)) == "a"
+
+
+def test_a_reader_that_failed_is_collected(folder):
+    before, readers = resources(), weakref.WeakSet()
+    for spec in folder, folder / "missing":
+        readers.add(reader := aioshard.sync.open(spec, format="jsonl", where=bool))
+        with pytest.raises(aioshard.AioshardError):
+            list(reader.batches(5))
+    del reader
+    gc.collect()
+    assert (resources(), len(readers)) == (before, 0)
 
 
 def test_importing_loads_no_sdk():

@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from aioshard import Shard
-from aioshard.formats.registry import detect_format
+from aioshard.formats.auto import detect_format
 
 Render = Callable[[list[Any]], bytes]
 

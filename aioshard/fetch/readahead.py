@@ -140,6 +140,7 @@ class ReadAhead(Generic[G]):
         self._groups = groups
         self._current: list[Stream] = []
         self._coming: deque[tuple[G, list[Stream]]] = deque()
+        self._postponed: deque[tuple[G, Sequence[Span]]] = deque()
         self._unplanned: deque[list[Stream]] = deque()
         self._window = _FIRST_WINDOW
         self._grow_until = self._streams_begun = 0
@@ -214,13 +215,21 @@ class ReadAhead(Generic[G]):
         for streams in reversed(self._open_streams()):
             for stream in streams:
                 # The first part of a current stream is being read; a pipe cannot be read again.
-                kept = streams is self._current or reads_in_one_pass(stream.shard)
+                kept = streams is self._current or stream.shard.size is None
                 while self.held > goal and len(stream.parts) > kept:
                     part = stream.parts.pop()
                     stream.planned = part.start
                     self.release(part)
             if self.held <= goal:
                 break
+            if (
+                self._coming
+                and streams is self._coming[-1][1]
+                and not any(s.parts for s in streams)
+            ):
+                spans = [(stream.shard, stream.position, stream.until) for stream in streams]
+                self._postponed.appendleft((self._coming.pop()[0], spans))
+                self._budget.charge(self, -_STREAM_COST * (len(streams) + 1))
         self._unplanned = deque(self._open_streams())
 
     def begin(self, part: Transfer) -> Transfer:
@@ -251,7 +260,7 @@ class ReadAhead(Generic[G]):
         return [self._current, *(streams for _, streams in self._coming)]
 
     def _open_group(self) -> bool:
-        following = next(self._groups, None)
+        following = self._postponed.popleft() if self._postponed else next(self._groups, None)
         if following is None:
             return False
         group, spans = following

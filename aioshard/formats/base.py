@@ -71,6 +71,27 @@ class Frames:
         return b"", b""
 
 
+class Tail(Frames):
+    """A block without its first frames."""
+
+    __slots__ = ("_dropped", "_whole")
+
+    def __init__(self, whole: Frames, dropped: int) -> None:
+        frames, starts = whole.cut()[dropped:], whole.starts()[dropped:]
+        super().__init__(frames, starts, whole.end, whole.decode, damaged=whole.damaged)
+        self._whole = whole
+        self._dropped = dropped
+
+    def bare(self, index: int) -> bytes:
+        return self._whole.bare(index + self._dropped)
+
+    def stored(self, index: int) -> bytes:
+        return self._whole.stored(index + self._dropped)
+
+    def envelope(self) -> tuple[bytes, bytes]:
+        return self._whole.envelope()
+
+
 class Cutter(ABC):
     """Cuts one shard. It gives the frames before a fault, and then raises."""
 

@@ -2,9 +2,10 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from aioshard.batching import Origin, Undecoded, View
 from aioshard.formats.base import Damaged, Decode, Frames
 from aioshard.plan.progress import Cursor, Mark, Progress
 from aioshard.plan.schedule import Schedule, Step
@@ -38,15 +39,16 @@ class Block:
     def position(self, index: int) -> Position:
         raise IndexError(index)
 
-    def progress(self, delivered: int) -> Progress:
-        """What is left after this many frames: at least one, if the block has any."""
-        return self.step.rest
+    def tracker(self) -> Callable[[int], Progress]:
+        """Gives what is left after a number of frames: at least one, if the block has any."""
+        rest = self.step.rest
+        return lambda delivered: rest
 
 
 class Run:
     """A step that is read in stored order. Its blocks take their slots as they are cut, in turn."""
 
-    __slots__ = ("has_offsets", "next_slot", "reading", "schedule", "step")
+    __slots__ = ("has_offsets", "next_slot", "origin", "reading", "schedule", "step")
 
     def __init__(
         self, schedule: Schedule, step: Step, reading: PieceReading, has_offsets: bool
@@ -56,6 +58,7 @@ class Run:
         self.reading = reading
         self.has_offsets = has_offsets
         self.next_slot = step.cursor.base
+        self.origin: Origin | None = None
 
     def number_of(self, slot: int) -> int | None:
         first = self.reading.mark.number
@@ -96,12 +99,26 @@ class StoredBlock(Block):
     def decoder(self, index: int) -> Decode:
         return self.source.decode
 
+    def undecoded(self, index: int, view: View) -> Undecoded:
+        run, source, place = self.run, self.source, self.owed()[index]
+        data = source.stored(place) if view == "stored" else source.bare(place)
+        if not isinstance(data, bytes):
+            raise TypeError(
+                f"a payload needs a splitter that gives bytes, not {type(data).__name__}"
+            )
+        if run.origin is None:
+            run.origin = Origin(run.reading.piece.shard, *source.envelope())
+        return data, run.origin, source.starts()[place] if run.has_offsets else None
+
     def position(self, index: int) -> Position:
         run, place = self.run, self.owed()[index]
         offset = self.source.starts()[place] if run.has_offsets else None
         return Position(run.reading.piece.shard, offset, run.number_of(self._slot + place))
 
-    def progress(self, delivered: int) -> Progress:
+    def tracker(self) -> Callable[[int], Progress]:
+        return self._progress
+
+    def _progress(self, delivered: int) -> Progress:
         if not delivered:
             return self.step.rest  # Only a block that ends its step is asked about no frames.
         run, source, cursor = self.run, self.source, self.step.cursor
@@ -187,11 +204,16 @@ class Window(Block):
         number = None if segment.first_number is None else segment.first_number + distance
         return Position(segment.shard, offset, number)
 
-    def progress(self, delivered: int) -> Progress:
-        cursor = self._cursor
-        if delivered == len(self.places):
-            return self.step.interrupted(self.following)
-        return self.step.interrupted(cursor._replace(next=cursor.next + delivered * cursor.step))
+    def tracker(self) -> Callable[[int], Progress]:
+        """It holds no frames, or a third window would stay in memory."""
+        step, cursor, following, count = self.step, self._cursor, self.following, self.count()
+
+        def progress(delivered: int) -> Progress:
+            if delivered == count:
+                return step.interrupted(following)
+            return step.interrupted(cursor._replace(next=cursor.next + delivered * cursor.step))
+
+        return progress
 
     def _locate(self, index: int) -> tuple[Segment, int]:
         place = self.places[index]

@@ -10,9 +10,13 @@ from collections.abc import Callable
 from itertools import repeat, starmap
 from typing import Any
 
+from aioshard.batching import View
 from aioshard.plan.state import State
 from aioshard.reading.supply import Supply, closed_error
 from aioshard.reading.waiting import Driver, Signal
+
+_Entry = tuple[int, int, Callable[[int], State], Callable[[int], Any] | None]
+"""A portion: how many records came before it, its own count, `state_after` and `rewind`."""
 
 
 class Buffer:
@@ -27,9 +31,10 @@ class Buffer:
         self.refusal: Callable[[], Exception] | None = None
         self.wait_seconds = 0.0
         self.one_shard = False
+        self._view: View = "records"
         self._admitted = 0
         self._earlier: Callable[[], State] = supply.first_state
-        self._ledger: deque[tuple[int, int, Callable[[int], State]]] = deque()
+        self._ledger: deque[_Entry] = deque()
 
     @property
     def delivered(self) -> int:
@@ -56,10 +61,27 @@ class Buffer:
 
     def state(self) -> State:
         delivered = self.delivered
-        for first, count, state_after in reversed(tuple(self._ledger)):
+        for first, count, state_after, _ in reversed(tuple(self._ledger)):
             if delivered > first or (delivered == first and not count):
                 return state_after(min(delivered - first, count))
         return self._earlier()
+
+    def look_as(self, view: View) -> None:
+        """Hold records or their bytes from now on. Those at hand are made again."""
+        if view == self._view:
+            return
+        delivered = self.delivered
+        if self.records:
+            state = self.state()
+            for first, count, _, rewind in reversed(self._ledger):
+                if rewind is not None and first + count > delivered:
+                    self.place = rewind(max(0, delivered - first))
+            self._earlier, self._admitted = lambda: state, delivered
+            self.records.clear()
+            self._ledger.clear()
+            self.ended, self.fault = False, None
+        self.holds += (view != "records") - (self._view != "records")
+        self._view = view
 
     async def fill(self, until: int, driver: Driver, max_wait: float | None = None) -> None:
         """Go on until `until` records have come in all, or the end, or `max_wait` has passed."""
@@ -85,7 +107,7 @@ class Buffer:
 
     def _advance(self, on_loop: bool) -> Signal | None:
         try:
-            portion = self.supply.opening() or self.supply.poll(self.place, on_loop)
+            portion = self.supply.opening() or self.supply.poll(self.place, on_loop, self._view)
         except Exception as error:
             self.fault, self.ended = error, True
             return None
@@ -96,7 +118,7 @@ class Buffer:
         ended = portion.ends_all or (portion.ends_shard and self.one_shard)
         # Ctrl-C strikes at calls and loops. With none below, all of this happens or none of it.
         if portion.state_after is not None:
-            self._ledger += ((self._admitted, count, portion.state_after),)
+            self._ledger += ((self._admitted, count, portion.state_after, portion.rewind),)
         self.records += portion.records
         self._admitted += count
         self.place, self.fault = portion.after, portion.fault

@@ -36,6 +36,10 @@ class Channel:
                 return self._room
         return None
 
+    def put_back(self, block: Block) -> None:
+        if not self._blocks or self._blocks[0].sequence > block.sequence:
+            self._blocks.appendleft(block)
+
     def end(self) -> None:
         self.ended = True
         self._arrival.set()

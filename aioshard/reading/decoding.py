@@ -4,9 +4,10 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from aioshard.batching import View
 from aioshard.errors import CorruptError
-from aioshard.formats.base import Damaged, decode_one, reason_of
-from aioshard.reading.blocks import Block
+from aioshard.formats.base import Damaged, reason_of
+from aioshard.reading.blocks import Block, StoredBlock
 from aioshard.reading.columns import Choose
 from aioshard.reading.options import OnError, Settings
 
@@ -44,7 +45,10 @@ class Decoder:
         self._skip = skip
         self.calls_user = self._where is not None or self._transform is not None
 
-    def __call__(self, block: Block, low: int, high: int) -> Decoded:
+    def __call__(self, block: Block, low: int, high: int, view: View) -> Decoded:
+        if view != "records":
+            assert isinstance(block, StoredBlock)
+            return self._one_by_one(block, low, high, lambda index, _: block.undecoded(index, view))
         records, kept, fault = self._decode(block, low, high)
         if self.calls_user:
             records, kept, fault = self._apply(records, kept, fault)
@@ -66,12 +70,23 @@ class Decoder:
                 pass
             else:
                 return records, range(low, high), None
+
+        def decode(index: int, frame: Any) -> Any:
+            [record] = block.decoder(index)([frame])
+            return record if self._choose is None else self._choose(record)
+
+        return self._one_by_one(block, low, high, decode)
+
+    def _one_by_one(
+        self, block: Block, low: int, high: int, make: Callable[[int, Any], Any]
+    ) -> Decoded:
         records, kept = [], []
         try:
             for index, frame in enumerate(block.frames(low, high), low):
                 try:
-                    record = decode_one(block.decoder(index), frame)
-                    records.append(record if self._choose is None else self._choose(record))
+                    if isinstance(frame, Damaged):
+                        raise frame.error
+                    records.append(make(index, frame))
                     kept.append(index)
                 except ValueError as cause:
                     self._refuse(block, index, frame, cause)

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple, NoReturn
 
 from aioshard.arguments import seconds, whole_number
-from aioshard.batching import ByCount
+from aioshard.batching import ByCount, PayloadStrategy, View
 from aioshard.protocols import BatchStrategy
 from aioshard.reading.buffer import Buffer
 from aioshard.reading.waiting import Driver
@@ -29,6 +29,10 @@ class BufferFeed:
 
     async def peek(self, n: int, max_wait: float | None = None) -> list[Any]:
         return self._ahead(await self.count(n, max_wait))
+
+    async def peek_ready(self) -> list[Any]:
+        await self._buffer.fill(max(self.position, self._buffer.delivered) + 1, self._driver)
+        return self._ahead(len(self._buffer.records))
 
     async def count(self, n: int, max_wait: float | None = None) -> int:
         whole_number("n", n, minimum=1)
@@ -55,7 +59,12 @@ class BufferFeed:
 
     def _ahead(self, n: int) -> list[Any]:
         low, records = self._lead(), self._buffer.records
-        return list(islice(records, low, min(low + n, len(records))))
+        high = min(low + n, len(records))
+        if low > len(records) // 2:  # A deque is walked from one of its ends.
+            return list(islice(reversed(records), len(records) - high, max(0, len(records) - low)))[
+                ::-1
+            ]
+        return list(islice(records, low, high))
 
 
 class Proposal(NamedTuple):
@@ -72,20 +81,22 @@ class Proposer:
     def __init__(self, buffer: Buffer, strategy: BatchStrategy[Any, Any], driver: Driver) -> None:
         self.buffer = buffer
         self._strategy = strategy
+        self._view: View = strategy._view if isinstance(strategy, PayloadStrategy) else "records"
         self._feed = BufferFeed(buffer, driver)
         self._batches: AsyncGenerator[Any, None] | None = None
 
     async def propose(self, start: int) -> Proposal | None:
-        """The batch that begins at this record, or `None` at the end."""
+        """The batch that begins at this record, or `None` at the end or the buffer's fault."""
         self.buffer.check()
+        self.buffer.look_as(self._view)
         self._feed.position = start
         batches, self._batches = self._batches or self._strategy(self._feed), None
         try:
             batch = await anext(batches)
-        except StopAsyncIteration:
-            if self.buffer.fault is not None:
-                raise self.buffer.fault from self.buffer.fault.__cause__
-            return None
+        except Exception as error:
+            if isinstance(error, StopAsyncIteration) or error is self.buffer.fault:
+                return None
+            raise
         self._batches = batches
         return Proposal(batch, start, self._feed.position)
 
@@ -99,9 +110,11 @@ def accept(buffer: Buffer, proposal: Proposal) -> bool:
     return True
 
 
-def as_strategy(strategy: int | BatchStrategy[Any, Any]) -> BatchStrategy[Any, Any]:
+def as_strategy(buffer: Buffer, strategy: int | BatchStrategy[Any, Any]) -> BatchStrategy[Any, Any]:
     if isinstance(strategy, type):
         raise TypeError(f"batches needs an instance, such as {strategy.__name__}(...)")
+    if isinstance(strategy, PayloadStrategy):
+        buffer.supply.check_undecoded()
     return strategy if callable(strategy) else ByCount(strategy)
 
 
@@ -124,6 +137,6 @@ async def wait_until_closed(buffer: Buffer, driver: Driver) -> None:
 async def conclude(buffer: Buffer, driver: Driver) -> NoReturn:
     """Raise the end or the fault, having freed everything if nothing more can be delivered."""
     buffer.check()
-    if buffer.ended and not buffer.records and not buffer.one_shard:
+    if buffer.ended and (buffer.fault or not buffer.records) and not buffer.one_shard:
         await wait_until_closed(buffer, driver)
     raise buffer.fault or StopAsyncIteration

@@ -52,7 +52,7 @@ class Mapper:
                 self._top_up()
                 return result
             if not self._calls and self._outcome is not None:
-                if self._outcome is not buffer.fault and isinstance(self._outcome, Exception):
+                if isinstance(self._outcome, Exception):
                     raise self._outcome
                 await conclude(buffer, self._driver)
             self._top_up()

@@ -11,6 +11,7 @@ from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 from aioshard.arguments import one_of, whole_number
+from aioshard.batching import View
 from aioshard.errors import StateError
 from aioshard.plan.chance import words
 from aioshard.plan.state import Saved, State, seal, unseal
@@ -80,6 +81,9 @@ class Mix:
     def shards(self) -> list[Shard]:
         return [shard for supply in self._supplies for shard in supply.shards]
 
+    def check_undecoded(self) -> None:
+        raise ValueError("a payload is bytes as one shard stores them, so it cannot go with mix")
+
     def resume_from(self, state: Saved) -> None:
         self._saved = state
 
@@ -102,7 +106,7 @@ class Mix:
     def first_state(self) -> State:
         return self._dump(self._first_place(), [])
 
-    def poll(self, place: _Place | None, on_loop: bool) -> Portion | Signal:
+    def poll(self, place: _Place | None, on_loop: bool, view: View) -> Portion | Signal:
         """Draws until a reader runs out of records at hand. Each poll asks just one for more."""
         place = place or self._first_place()
         parts = place.parts
@@ -162,7 +166,7 @@ class Mix:
         spent = place.parts[choice]
         if spent.portion.fault is not None:
             return Portion([], place, fault=spent.portion.fault)
-        portion = self._supplies[choice].poll(spent.portion.after, on_loop)
+        portion = self._supplies[choice].poll(spent.portion.after, on_loop, "records")
         if isinstance(portion, Signal):
             return portion
         before, state_after = spent.state_before, spent.portion.state_after

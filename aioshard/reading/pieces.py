@@ -1,30 +1,25 @@
 """Reading one piece from a mark: which bytes to fetch, and the frames that they give."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 from aioshard.arguments import KIB, MIB
 from aioshard.errors import CorruptError, StateError
-from aioshard.fetch import Fetcher
 from aioshard.fetch.readahead import Span, Stream
-from aioshard.formats.base import Damaged, Extent, Frames, unchanged
-from aioshard.formats.compression import CODECS, Codec, codec_by_name, detect_codec
-from aioshard.formats.inflate import Inflater
-from aioshard.formats.lines import has_line_head
+from aioshard.formats.base import Damaged, Extent, Frames, Tail, unchanged
+from aioshard.formats.compression import Codec
 from aioshard.plan.pieces import Piece
 from aioshard.plan.progress import Mark
 from aioshard.protocols import AsyncSplitter, SplitContext
 from aioshard.reading.foreign import Foreign, built_in
+from aioshard.reading.heads import Headers, Heads
 from aioshard.reading.options import Settings
-from aioshard.reading.unpacking import Chunks, Inflated, read_head
+from aioshard.reading.unpacking import Chunks
 from aioshard.shard import Shard, UnpinnedShard
-from aioshard.tasks import Tasks, Threads
 
-_HEAD_SIZE = 1 * KIB
-_HEADS_KEPT = 4096
 # Bytes fetched beyond a piece for its last line. They grow to fit the data's lines.
 _FIRST_OVERRUN = 32 * KIB
 _LONGEST_OVERRUN = 4 * MIB
@@ -49,19 +44,16 @@ class PieceReader:
         self,
         splitter: AsyncSplitter[Any],
         settings: Settings,
-        fetcher: Fetcher,
-        tasks: Tasks,
-        threads: Threads,
+        heads: Heads,
+        headers: Headers | None,
         skip: Callable[[CorruptError], None] | None,
     ) -> None:
         self._format = built_in(splitter)
         self._foreign = Foreign(splitter, weighs=settings.order.shuffle)
         self._settings = settings
-        self._fetcher = fetcher
-        self._tasks = tasks
-        self._threads = threads
+        self._heads = heads
+        self._headers = headers
         self._skip = skip
-        self._heads: OrderedDict[str, asyncio.Task[bytes]] = OrderedDict()
         self._pinned: dict[str, Shard] = {}
         self._overrun = _FIRST_OVERRUN
         self.has_offsets = self._format is not None
@@ -71,12 +63,15 @@ class PieceReader:
         # `even` has counts for whole shards only.
         if self._format is None or not self._format._in_ranges or self._settings.order.even:
             return lambda shard: False
-        return self._seems_plain
+        return self._heads.seems_plain
 
     def prepare(self, piece: Piece, mark: Mark) -> PieceReading:
         """Say which bytes to fetch. Entering a shard midway also takes a look at its head."""
         shard = self._pin(piece.shard)
-        if mark.offset is not None and self._seems_plain(shard):
+        if shard.size is not None and (mark.offset or 0) > shard.size:
+            # The store decompressed it in transit, so it is longer than listed.
+            shard = replace(shard, size=None, seekable=False)
+        if mark.offset is not None and self._heads.seems_plain(shard):
             extent = Extent(mark.offset, piece.stop)
         else:
             extent = Extent(piece.start, piece.stop, exact=not piece.start)
@@ -84,10 +79,10 @@ class PieceReader:
         reading = PieceReading(
             piece, mark, extent, (shard, extent.start - (not extent.exact), until)
         )
-        if extent.start and shard.size is None:
+        if extent.start and piece.shard.size is None:
             reading.extent, reading.span = Extent(), (shard, 0, None)
         elif extent.start:
-            reading.head = self._head_of(shard)
+            reading.head = self._heads.stored(shard)
         return reading
 
     def frames(
@@ -113,9 +108,7 @@ class PieceReader:
                         surplus -= len(block.cut())
                         if surplus >= 0:
                             continue
-                        frames, starts = block.cut()[surplus:], block.starts()[surplus:]
-                        block = Frames(frames, starts, end, block.decode, damaged=block.damaged)
-                        surplus = 0
+                        block, surplus = Tail(block, len(block.cut()) + surplus), 0
                     yield block
         except CorruptError as error:
             if self._skip is None:
@@ -126,7 +119,7 @@ class PieceReader:
         """Check that the shard can be entered midway, or go back to its start if it is ours."""
         assert reading.head is not None
         head = await asyncio.shield(reading.head)
-        if self._can_enter(self._codec(stream.shard, head), head):
+        if self._can_enter(self._heads.codec(stream.shard, head), head):
             return True
         reading.divided, reading.head = False, None
         if reading.piece.start:
@@ -147,22 +140,19 @@ class PieceReader:
         if reading.head is not None:
             head, chunk = reading.head.result(), await stream.read()
         else:
-            head = chunk = await read_head(stream, self._has_head)
-            if (codec := self._codec(shard, head)) is not None:
-                inflater = Inflater(codec, shard.url, steady=self._skip is not None)
-                inflater.feed(head)
-                chunks = Inflated(stream, inflater, self._threads, stride)
+            head, chunks, codec = await self._heads.unpack(shard, stream, stride)
+            chunk = head
             reading.divided = self._can_enter(codec, head)
             if extent.stop is not None and not reading.divided:
                 extent = Extent()
                 stream.read_to_end()
-            if codec is not None:
-                head = chunk = await read_head(chunks, self._has_head)
         if self._format is None:
             async with aclosing(self._foreign.frames(head, chunks, context)) as blocks:
                 async for block in blocks:
                     yield block
             return
+        if self._headers is not None:
+            await self._headers.check(context, head)
         cutter, end = self._format._cutter(context, head, extent), 0
         while True:
             for block in cutter.feed(chunk) if chunk else cutter.finish():
@@ -178,23 +168,6 @@ class PieceReader:
     def _can_enter(self, codec: Codec | None, head: bytes) -> bool:
         return codec is None and self._format is not None and self._format._can_enter(head)
 
-    def _has_head(self, head: bytes) -> bool:
-        return self._format._has_head(head) if self._format else has_line_head(head)
-
-    def _seems_plain(self, shard: Shard) -> bool:
-        compression = self._settings.compression
-        return codec_by_name(shard.url) is None if compression == "auto" else compression is None
-
-    def _codec(self, shard: Shard, head: bytes) -> Codec | None:
-        compression = self._settings.compression
-        if compression is None or not head:
-            return None
-        if compression != "auto":
-            return CODECS[compression]
-        if self._format is not None and self._format._recognises(head):
-            return None
-        return detect_codec(shard.url, head)
-
     def _pin(self, shard: Shard) -> Shard:
         """All of this reader's requests for a shard must meet the same version."""
         if shard.version is not None:
@@ -204,18 +177,3 @@ class PieceReader:
                 shard.url, size=shard.size, name=shard.name, seekable=shard.seekable
             )
         return self._pinned[shard.url]
-
-    def _head_of(self, shard: Shard) -> asyncio.Task[bytes]:
-        if shard.url not in self._heads:
-            self._heads[shard.url] = self._tasks.spawn(self._read_head(shard))
-            if len(self._heads) > _HEADS_KEPT:
-                self._heads.popitem(last=False)
-        return self._heads[shard.url]
-
-    async def _read_head(self, shard: Shard) -> bytes:
-        size = _HEAD_SIZE
-        while True:
-            head = await self._fetcher.read_range(shard, 0, size)
-            if len(head) < size or self._has_head(head):
-                return head
-            size *= 16

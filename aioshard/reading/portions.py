@@ -3,9 +3,11 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import NamedTuple
 
 from aioshard.arguments import MIB
+from aioshard.batching import View
 from aioshard.errors import SpecError
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Order
@@ -49,13 +51,13 @@ class Portions:
         self._pace = 4 if decoder.calls_user else _MOST_FRAMES
         self._job: tuple[Place, Future[Portion], Signal] | None = None
 
-    def poll(self, place: Place, on_loop: bool) -> Portion | Signal:
+    def poll(self, place: Place, on_loop: bool, view: View) -> Portion | Signal:
         if self._job is None or self._job[0] != place:
             block = self._channel.get(place.sequence)
             if not isinstance(block, Block):
                 return block or Portion([], place, ends_all=True)
             if not (on_loop and self._decoder.calls_user and block.size):
-                return self._prepare(block, place)
+                return self._prepare(block, place, view)
             self._submit(block, place)
         assert self._job is not None
         _, job, done = self._job
@@ -69,16 +71,18 @@ class Portions:
         return portion
 
     def _submit(self, block: Block, place: Place) -> None:
-        job, done = self._threads.submit(self._prepare, block, place), Signal()
+        job, done = self._threads.submit(self._prepare, block, place, "records"), Signal()
         job.add_done_callback(lambda _: done.set())
         self._job = place, job, done
 
-    def _prepare(self, block: Block, place: Place) -> Portion:
+    def _prepare(self, block: Block, place: Place, view: View) -> Portion:
         count, epoch = block.count(), block.step.group.epoch
         low = place.frame
         high = min(count, low + min(self._pace, 1 + count * _MOST_BYTES // (block.size + 1)))
         began = time.monotonic()
-        records, kept, fault = self._decoder(block, low, high) if high > low else ([], (), None)
+        records, kept, fault = (
+            self._decoder(block, low, high, view) if high > low else ([], (), None)
+        )
         if self._decoder.calls_user:
             self._adjust_pace(high - low, time.monotonic() - began)
         fruitful = max(place.fruitful_epoch, epoch) if records else place.fruitful_epoch
@@ -89,9 +93,15 @@ class Portions:
         portion = Portion(records, after, fault=fault, ends_shard=block.ends_step and high == count)
         if records or (fault is None and (count or portion.ends_shard)):
             sparse = len(kept) * _SPARSE < high - low
-            progress = _progress_by_record(block, kept, None if fault else high, sparse)
+            progress = _progress_by_record(block.tracker(), kept, None if fault else high, sparse)
             portion.state_after = lambda delivered: self._dump(progress(delivered))
+            if records and not (self._decoder.calls_user or self._order.shuffle):
+                portion.rewind = partial(self._rewind, block, kept, fruitful)
         return portion
+
+    def _rewind(self, block: Block, kept: Sequence[int], fruitful: int, index: int) -> Place:
+        self._channel.put_back(block)
+        return Place(block.sequence, kept[index], fruitful)
 
     def _adjust_pace(self, count: int, seconds: float) -> None:
         if count >= self._pace or seconds > _FUNCTION_SECONDS:
@@ -110,14 +120,14 @@ class Portions:
 
 
 def _progress_by_record(
-    block: Block, kept: Sequence[int], end: int | None, sparse: bool
+    by_frame: Callable[[int], Progress], kept: Sequence[int], end: int | None, sparse: bool
 ) -> Callable[[int], Progress]:
     """The last record also accounts for the dropped frames after it, up to `end`."""
 
     def progress(delivered: int) -> Progress:
         if delivered == len(kept) and end is not None:
-            return block.progress(end)
-        return block.progress(kept[delivered - 1] + 1)
+            return by_frame(end)
+        return by_frame(kept[delivered - 1] + 1)
 
     if sparse:
         return {n: progress(n) for n in range(bool(kept), len(kept) + 1)}.__getitem__

@@ -51,6 +51,7 @@ class Records(_AsyncOnly, Generic[T]):
         buffer = self._buffer
         if buffer.holds or not buffer.records:
             async with self._turn:
+                buffer.look_as("records")
                 while not buffer.records and not buffer.ended:
                     await buffer.fill(buffer.delivered + 1, self._driver)
                 buffer.check()
@@ -65,7 +66,7 @@ class Records(_AsyncOnly, Generic[T]):
     def batches(self, strategy: BatchStrategy[Any, R]) -> "Batches[R]": ...
     def batches(self, strategy: int | BatchStrategy[Any, Any]) -> "Batches[Any]":
         """Lists of this many records, or what a strategy makes of them."""
-        return Batches(self, as_strategy(strategy))
+        return Batches(self, as_strategy(self._buffer, strategy))
 
     def map(self, function: Callable[[T], Awaitable[R]], concurrency: int = 8) -> AsyncIterator[R]:
         """The results of an async function, in order. The state counts the results delivered."""
@@ -123,7 +124,8 @@ class Reader(Records[T]):
     def __init__(self, supply: Supply) -> None:
         self._outlet = Outlet(supply)
         super().__init__(self._outlet.buffer)
-        self._finalizer = weakref.finalize(self, supply.closing)
+        # Once closed it is let go, since an error or a caller's function may refer back to us.
+        supply.stopping.subscribe(weakref.finalize(self, supply.closing).detach)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()

@@ -1,13 +1,16 @@
 """The life of one `open`: listing, planning, the pump, and freeing it all."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
+from aioshard.batching import View
 from aioshard.errors import SpecError
 from aioshard.fetch import Fetcher
-from aioshard.formats.registry import detect_format
-from aioshard.plan.pieces import Pieces
+from aioshard.formats.auto import Unnamed, detect_format
+from aioshard.formats.base import Format
+from aioshard.plan.pieces import PIECE_SIZE, Pieces
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Schedule, Step
 from aioshard.plan.state import Saved, State, StateFormat, fingerprint
@@ -17,6 +20,7 @@ from aioshard.reading.channel import Channel
 from aioshard.reading.columns import chooser
 from aioshard.reading.decoding import Decoder, Skipper
 from aioshard.reading.foreign import built_in
+from aioshard.reading.heads import Headers, Heads, can_look_at
 from aioshard.reading.options import ReadOptions, check_options
 from aioshard.reading.pieces import PieceReader
 from aioshard.reading.portions import Place, Portions
@@ -30,7 +34,9 @@ from aioshard.shard import Shard
 from aioshard.specs.manifest import Spec
 from aioshard.tasks import Tasks
 
-_MANY_SHARDS = 2000  # Planning more than these would hold the event loop for too long.
+T = TypeVar("T")
+
+_MANY_SHARDS = 5000  # Planning more than these would hold the event loop for too long.
 
 
 class Session:
@@ -58,6 +64,14 @@ class Session:
         self._failure: Exception | None = None
         self._portions: Portions | None = None
         self._host: asyncio.Task[None] | None = None
+
+    def check_undecoded(self) -> None:
+        given = self.settings
+        if given.order.shuffle or given.columns or given.where or given.transform:
+            raise ValueError(
+                "a payload is bytes as one shard stores them, so it cannot go with shuffle, "
+                "columns, where or transform"
+            )
 
     def resume_from(self, state: Saved) -> None:
         self.settings = replace(self.settings, state=state)
@@ -87,9 +101,9 @@ class Session:
     def first_state(self) -> State:
         return self._states.dump(self._beginning)
 
-    def poll(self, place: Place | None, on_loop: bool) -> Portion | Signal:
+    def poll(self, place: Place | None, on_loop: bool, view: View) -> Portion | Signal:
         assert self._portions is not None
-        outcome = self._portions.poll(self._or_first(place), on_loop)
+        outcome = self._portions.poll(self._or_first(place), on_loop, view)
         if isinstance(outcome, Portion) and outcome.ends_all:
             # Only a pump that ran to its end may end the records without an error.
             fault = self._failure or (closed_error() if self.stopping.is_set else None)
@@ -152,8 +166,7 @@ class Session:
     async def _produce(self) -> None:
         try:
             self.shards = await resolve(self._spec, self._fetcher)
-            splitter = self.settings.format or detect_format(self.shards)
-            await self._open(splitter)
+            await self._open(self.settings.format or await self._detect_format())
             self._opened.set()
             await self._pump.run()
         except Exception as error:
@@ -165,14 +178,35 @@ class Session:
             self._opened.set()
             self._channel.end()
 
+    async def _detect_format(self) -> Format[Any]:
+        found = await self._aside(detect_format, self.shards)
+        first = next(filter(can_look_at, self.shards), None)
+        if isinstance(found, Unnamed) and first is not None:
+            # A look costs a round trip, and is needed only for planning and for columns.
+            large = any((shard.size or 0) > PIECE_SIZE for shard in self.shards)
+            if large or self.settings.columns:
+                head = await self._heads(found).unpacked(first)
+                return found.format_of(head) if found._recognises(head) else found
+        return found
+
+    def _heads(self, known: Format[Any] | None) -> Heads:
+        return Heads(known, self.settings, self._fetcher, self.tasks, self._runtime.threads)
+
+    async def _aside(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Work that grows with the number of shards."""
+        if len(self.shards) > _MANY_SHARDS:
+            return await self._runtime.threads.run(function, *arguments)
+        return function(*arguments)
+
     async def _open(self, splitter: AsyncSplitter[Any]) -> None:
         settings, threads = self.settings, self._runtime.threads
         decoder = Decoder(settings, chooser(splitter, settings.columns), self._skip)
-        pieces = PieceReader(splitter, settings, self._fetcher, self.tasks, threads, self._skip)
-        if len(self.shards) > _MANY_SHARDS:
-            schedule = await threads.run(self._plan, splitter, pieces)
-        else:
-            schedule = self._plan(splitter, pieces)
+        known = built_in(splitter)
+        heads, headers = self._heads(known), None
+        if known is not None and type(known)._header is not Format._header:
+            headers = Headers(known, settings, self.shards, heads, self.tasks)
+        pieces = PieceReader(splitter, settings, heads, headers, self._skip)
+        schedule = await self._aside(self._plan, splitter, pieces)
         self._pump = pump = Pump(
             schedule, self._beginning, pieces, self._fetcher, self.tasks, self._channel
         )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from aioshard.batching import View
 from aioshard.plan.state import Saved, State
 from aioshard.reading.waiting import Signal
 from aioshard.shard import Shard
@@ -39,6 +40,8 @@ class Portion:
     fault: BaseException | None = None
     ends_shard: bool = False
     ends_all: bool = False
+    rewind: Callable[[int], Any] | None = None
+    """Puts its frames back, and gives the place of the record with this index."""
 
 
 def closed_error() -> RuntimeError:
@@ -57,6 +60,9 @@ class Supply(Protocol):
     @property
     def shards(self) -> list[Shard]: ...
 
+    def check_undecoded(self) -> None:
+        """Raise `ValueError` unless it can give its records' bytes."""
+
     def resume_from(self, state: Saved) -> None:
         """Only before it starts."""
 
@@ -71,7 +77,7 @@ class Supply(Protocol):
 
     def first_state(self) -> State: ...
 
-    def poll(self, place: Any, on_loop: bool) -> Portion | Signal:
+    def poll(self, place: Any, on_loop: bool, view: View) -> Portion | Signal:
         """The portion at a place, `None` being the first. The last place may be polled again."""
 
     def stats(self) -> Stats: ...

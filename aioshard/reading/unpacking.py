@@ -5,25 +5,30 @@ from collections.abc import Callable
 from typing import Protocol
 
 from aioshard.errors import CorruptError
-from aioshard.fetch.readahead import Stream
 from aioshard.formats.inflate import Inflater
 from aioshard.tasks import Threads
 
 
 class Chunks(Protocol):
+    def read_ready(self) -> bytes:
+        """The next chunk if it is at hand, or else nothing."""
+
     async def read(self) -> bytes:
         """The next chunk, or nothing at the end."""
 
 
 class Inflated:
     def __init__(
-        self, stream: Stream, inflater: Inflater, threads: Threads, stride: Callable[[], int]
+        self, stream: Chunks, inflater: Inflater, threads: Threads, stride: Callable[[], int]
     ) -> None:
         self._stream = stream
         self._inflater = inflater
         self._threads = threads
         self._stride = stride
         self._output: deque[bytes] = deque()
+
+    def read_ready(self) -> bytes:
+        return self._output.popleft() if self._output else b""
 
     async def read(self) -> bytes:
         inflater = self._inflater
@@ -34,7 +39,7 @@ class Inflated:
             while inflater.waiting < stride // 2 and (chunk := self._stream.read_ready()):
                 inflater.feed(chunk)
             self._output += await self._threads.run(inflater.inflate, stride)
-        return self._output.popleft() if self._output else b""
+        return self.read_ready()
 
 
 async def read_head(chunks: Chunks, is_enough: Callable[[bytes], bool]) -> bytes:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Set
-from typing import cast
+from typing import Any, cast
 
 from aioshard.errors import SpecError
 from aioshard.fetch import Fetcher
@@ -29,7 +29,7 @@ def _items(spec: object) -> list[_Item]:
         raise TypeError("a set has no order; pass sorted(...) of it as the spec")
     if isinstance(spec, _Item | os.PathLike | bytes | bytearray | Mapping):
         return [_item(spec)]
-    items = list(spec) if isinstance(spec, Iterable) else [spec]
+    items: list[Any] = list(spec) if isinstance(spec, Iterable) else [spec]
     return items if set(map(type, items)) <= {str, Shard} else list(map(_item, items))
 
 

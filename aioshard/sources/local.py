@@ -30,7 +30,7 @@ class LocalSource:
     can_stall = False
 
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
-        self._executor = threads.executor
+        self._executor = threads
 
     async def scan(
         self, directory: str, /, *, prefix: str, recursive: bool

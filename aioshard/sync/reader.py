@@ -53,7 +53,9 @@ class Reader(Records[T]):
         if self._by_shard:
             self._outlet.begin_by_shard()
         # At exit, the engines are closed instead.
-        weakref.finalize(self, _close, parts, PATIENCE).atexit = False
+        finalizer = weakref.finalize(self, _close, parts, PATIENCE)
+        finalizer.atexit = False
+        parts.supply.stopping.subscribe(finalizer.detach)
 
     def __enter__(self) -> Self:
         self._open()
@@ -82,6 +84,7 @@ class Reader(Records[T]):
 
     def by_shard(self) -> Iterator[tuple[Shard, Records[T]]]:
         """Each shard with its records. One shard's error does not end the rest."""
+        self._turn()
         self._outlet.begin_by_shard()
         self._by_shard = True
         return _ByShard(self)

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, Generic, Self, TypeVar, overload
 
@@ -14,9 +14,9 @@ from aioshard.reading.buffer import Buffer
 from aioshard.reading.drawing import Proposal, Proposer, accept, as_strategy, conclude
 from aioshard.reading.mapping import one_by_one
 from aioshard.reading.options import check_plain_function
-from aioshard.reading.waiting import BlockingDriver, LoopDriver
+from aioshard.reading.waiting import BlockingDriver, LoopDriver, Signal
 from aioshard.sync.engine import Engine, run_here
-from aioshard.tasks import claim_thread
+from aioshard.tasks import Threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,6 +46,7 @@ class Records(Generic[T]):
                     pass
             with self._turn():
                 buffer = self._buffer
+                buffer.look_as("records")
                 run_here(buffer.fill(buffer.delivered + 1, BLOCKING))
                 try:
                     return buffer.records.popleft()  # type: ignore[no-any-return]
@@ -60,7 +61,7 @@ class Records(Generic[T]):
     def batches(self, strategy: BatchStrategy[Any, R]) -> "Batches[R]": ...
     def batches(self, strategy: int | BatchStrategy[Any, Any]) -> "Batches[Any]":
         """Lists of this many records, or what a strategy makes of them."""
-        return Batches(self, as_strategy(strategy))
+        return Batches(self, as_strategy(self._buffer, strategy))
 
     def map(self, function: Callable[[T], R], concurrency: int = 8) -> Iterator[R]:
         """The results of a plain function, in order, from this many threads."""
@@ -90,6 +91,7 @@ class Batches(Generic[T]):
         self._strategy = strategy
         # Another party's strategy may await anything, so it runs on the event loop.
         self._runs_here = strategy is one_by_one or type(strategy).__module__ == ByCount.__module__
+        self._driver = BLOCKING
         self._proposer: Proposer | None = None
 
     def __iter__(self) -> Self:
@@ -118,7 +120,7 @@ class Batches(Generic[T]):
         buffer, engine = self._records._buffer, self._records._engine
         buffer.check()
         if self._proposer is None or self._proposer.buffer is not buffer:
-            driver = BLOCKING if self._runs_here else LoopDriver()
+            driver = self._driver if self._runs_here else LoopDriver()
             self._proposer = Proposer(buffer, self._strategy, driver)
         proposer = self._proposer
         if self._runs_here:
@@ -126,6 +128,26 @@ class Batches(Generic[T]):
         if engine.runtime.closed:
             return None  # The end was reached, or `check` would have raised.
         return engine.call(lambda: proposer.propose(start))
+
+
+class _ResultReady(Exception):
+    pass
+
+
+class _UntilResult(BlockingDriver):
+    """Gives up waiting for records once there is a result to deliver."""
+
+    def __init__(self, calls: "deque[tuple[Proposal, Future[Any]]]") -> None:
+        self._calls = calls
+
+    async def wait(self, signal: Signal, timeout: float | None = None) -> None:
+        either = Signal()
+        signal.subscribe(either.set)
+        if self._calls:
+            self._calls[0][1].add_done_callback(lambda _: either.set())
+        either.block(timeout)
+        if self._calls and self._calls[0][1].done():
+            raise _ResultReady
 
 
 class _Mapped:
@@ -137,7 +159,8 @@ class _Mapped:
         self._function = function
         self._concurrency = whole_number("concurrency", concurrency, minimum=1)
         self._calls: deque[tuple[Proposal, Future[Any]]] = deque()
-        self._pool: ThreadPoolExecutor | None = None
+        batches._driver = _UntilResult(self._calls)
+        self._pool: Threads | None = None
 
     def __iter__(self) -> Self:
         return self
@@ -170,18 +193,16 @@ class _Mapped:
         calls = self._calls
         while len(calls) < self._concurrency:
             start = calls[-1][0].stop if calls else buffer.delivered
-            if calls and calls[0][1].done() and start >= buffer.delivered + len(buffer.records):
-                return  # A result that is ready must not wait for the store.
             try:
                 proposal = self._batches._propose(start)
             except Exception:
                 if calls:
-                    return  # It comes again once the results before it are delivered.
+                    return  # A result is ready, or the error comes again after the results.
                 raise
             if proposal is None:
                 return
             if self._pool is None:
-                self._pool = ThreadPoolExecutor(self._concurrency, "aioshard", claim_thread)
+                self._pool = Threads(self._concurrency)
                 buffer.supply.stopping.subscribe(partial(self._pool.shutdown, wait=False))
             calls.append((proposal, self._pool.submit(self._call, proposal.batch)))
 

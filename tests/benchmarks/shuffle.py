@@ -60,7 +60,7 @@ async def costs(store):
 
 
 async def mixing(store, data):
-    """Lines are numbered in stored order, so a label that grows with the number sorts the shards."""
+    """Lines are numbered in stored order, and labels grow with the numbers."""
     sizes, labels, ideal = [], [], []
     for seed in SEEDS:
         order = []

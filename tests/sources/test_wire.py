@@ -226,6 +226,11 @@ async def test_decompression_in_transit_cuts_nothing(at, serve, relents, level):
     assert await read(store.url, store.options) == LINES
     listed = Shard(store.url, size=len(packed), version='"v1"')
     assert await read(listed, store.options) == LINES
+    options = {"format": "byte_lines", "storage_options": store.options}
+    async with aioshard.open(listed, **options) as reader:
+        first, state = await anext(reader.batches(LINES.count(b"\n") - 2)), reader.state_dict()
+    rest = [line async for line in aioshard.open(listed, state=state, **options)]
+    assert b"".join(first + rest) == LINES
 
 
 async def test_proxy_variables(at, serve, monkeypatch):
