@@ -12,6 +12,7 @@ from aioshard.arguments import one_of
 from aioshard.errors import CorruptError
 from aioshard.formats.base import Cutter, Extent, Format, Frames
 from aioshard.formats.lines import has_line_head
+from aioshard.formats.strangers import refuse_by_signature
 from aioshard.protocols import SplitContext
 
 T = TypeVar("T")
@@ -63,6 +64,11 @@ class TextFormat(Format[T]):
             return self.name
         return f"{self.name} {_canonical(self.encoding)} {self.newline!r}"
 
+    @property
+    def _translates_cr(self) -> bool:
+        """Whether a lone CR must become LF for the cutter to see it."""
+        return self.newline == "\r"
+
     def _has_head(self, head: bytes) -> bool:
         return has_line_head(head)
 
@@ -70,7 +76,7 @@ class TextFormat(Format[T]):
         return self._cuts_as_stored(self._encoding_of(head)[0])
 
     def _cuts_as_stored(self, encoding: str) -> bool:
-        return self.newline != "\r" and _KEEPS_ASCII.fullmatch(encoding) is not None
+        return not self._translates_cr and _KEEPS_ASCII.fullmatch(encoding) is not None
 
     def _encoding_of(self, head: bytes) -> tuple[str, int]:
         """The shard's encoding and the length of its mark."""
@@ -87,8 +93,18 @@ class TextFormat(Format[T]):
         make: Callable[[str, Extent], Cutter],
     ) -> Cutter:
         """Put what the encoding needs before the cutter that `make` gives for an encoding."""
+        refuse_by_signature(head, context.shard.url)
         encoding, mark = self._encoding_of(head)
-        if encoding == "utf-8" and extent.start == 0 and _UNMARKED_UTF16.match(head):
+        if extent.start == 0:
+            self._refuse_unmarked(context, head)
+        if not self._cuts_as_stored(encoding):
+            return _Recoder(make("utf-8", extent), context, encoding, mark, self)
+        if mark and extent.start == 0:
+            return _AfterMark(make(encoding, extent._replace(start=mark)), mark)
+        return make(encoding, extent)
+
+    def _refuse_unmarked(self, context: SplitContext, head: bytes) -> None:
+        if _UNMARKED_UTF16.match(head) and _canonical(self.encoding) == "utf-8":
             order = "be" if head[0] == 0 else "le"
             raise CorruptError(
                 "this looks like UTF-16 without a byte order mark; if it is, pass "
@@ -96,11 +112,27 @@ class TextFormat(Format[T]):
                 url=context.shard.url,
                 offset=0,
             )
-        if not self._cuts_as_stored(encoding):
-            return _Recoder(make("utf-8", extent), context, encoding, mark, self)
-        if mark and extent.start == 0:
-            return _AfterMark(make(encoding, extent._replace(start=mark)), mark)
-        return make(encoding, extent)
+
+    def _as_cut(self, head: bytes) -> tuple[bytes, str]:
+        """The head as `_text_cutter` will pass it on, and the encoding that it then has."""
+        encoding, mark = self._encoding_of(head)
+        if self._cuts_as_stored(encoding):
+            return head[mark:], encoding
+        # The cutter reports undecodable bytes, after the records before them.
+        errors = "replace" if self.errors == "strict" else self.errors
+        text = codecs.getincrementaldecoder(encoding)(errors).decode(head[mark:])
+        return text.encode(errors="surrogatepass"), "utf-8"
+
+    def _mark_for(self, encoding: str) -> bytes:
+        """What a file of frames in this encoding must start with for this format to read it."""
+        return b"" if encoding == _canonical(self.encoding) else codecs.BOM_UTF8
+
+    def _texts(self, encoding: str, frames: list[bytes]) -> list[str]:
+        errors = self.errors
+        try:
+            return [frame.decode(encoding, errors) for frame in frames]
+        except UnicodeError as error:
+            raise self._undecodable(error) from None
 
     def _undecodable(self, error: UnicodeError) -> ValueError:
         return ValueError(
@@ -136,7 +168,7 @@ class _Recoder(Cutter):
         self._text = text
         self._encoding = encoding
         self._decoder = codecs.getincrementaldecoder(encoding)(text.errors)
-        self._line_ends = io.IncrementalNewlineDecoder(None, translate=text.newline == "\r")
+        self._line_ends = io.IncrementalNewlineDecoder(None, translate=text._translates_cr)
 
     def feed(self, data: bytes) -> Iterator[Frames]:
         data, self._mark = data[self._mark :], 0

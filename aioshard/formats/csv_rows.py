@@ -1,0 +1,172 @@
+"""Cutting CSV into rows, and making dicts of them."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, compress, repeat
+from operator import itemgetter, not_
+from typing import Any
+
+from aioshard.arguments import KIB
+from aioshard.errors import CorruptError
+from aioshard.formats.base import BLOCK_SIZE, Cutter, Extent, Frames, too_long
+from aioshard.formats.csv_dialect import UNCLOSED, Dialect, OpenRow
+from aioshard.formats.encodings import TextFormat
+from aioshard.protocols import SplitContext
+
+_LONG_ROW = 1 * KIB  # From here on `Dialect.fields` is faster than `csv.reader`.
+
+
+def position_name(index: int) -> str:
+    """What Spark calls a column that has no name."""
+    return f"_c{index}"
+
+
+def empty_row(dialect: Dialect, *, spaces: bool, delimiters: bool) -> re.Pattern[bytes]:
+    """A row with nothing on it, or with only what a spreadsheet writes for one."""
+    choices = [" *" if spaces else "", f"[{re.escape(dialect.delimiter)}]+" if delimiters else ""]
+    return re.compile(rf"(?:{'|'.join(choices)})\r?\n?".encode())
+
+
+@dataclass(frozen=True)
+class Table:
+    """Decodes the rows of every shard that has this dialect and these columns."""
+
+    dialect: Dialect
+    names: tuple[str, ...]
+    width: int
+    """More than there are names if the header ends in empty cells."""
+    allows_ragged: bool
+    encoding: str
+    text: TextFormat[Any]
+
+    def __call__(self, frames: list[bytes]) -> list[dict[str, str]]:
+        rows, names = self._fields(frames), self.names
+        if {self.width, *map(len, rows)} == {len(names)}:
+            return list(map(dict, map(zip, repeat(names), rows)))
+        return list(map(self._fitted, rows))
+
+    def _fields(self, frames: list[bytes]) -> list[list[str]]:
+        dialect, rows = self.dialect, self.text._texts(self.encoding, frames)
+        if sum(map(len, rows)) < len(rows) * _LONG_ROW and dialect.is_plain(rows):
+            reader = csv.reader(
+                rows,
+                delimiter=dialect.delimiter,
+                quotechar=dialect.quote or None,
+                quoting=csv.QUOTE_MINIMAL if dialect.quote else csv.QUOTE_NONE,
+                strict=True,
+            )
+            try:
+                return list(reader)
+            except csv.Error:
+                pass  # A field above the process's limit, or a fault that `fields` explains.
+        return list(map(dialect.fields, rows))
+
+    def _fitted(self, row: list[str]) -> dict[str, str]:
+        names = self.names
+        if len(row) != self.width and not self.allows_ragged:
+            raise ValueError(
+                f"the row has {len(row)} fields, not {self.width}; pass format=Csv(ragged='allow') "
+                "to read it anyway, Csv(skip_lines=…) if a title is above the header, or the "
+                "file's own Csv(delimiter=…, escape=…, newline=…)"
+            )
+        record = dict(zip(names, row + [""] * (len(names) - len(row)), strict=False))
+        for index, value in enumerate(row[len(names) :], len(names)):
+            if not value:
+                continue
+            if not self.allows_ragged or position_name(index) in record:
+                raise ValueError(
+                    f"column {index + 1} has a value and no name; pass format=Csv(skip_lines=…) if "
+                    "a title is above the header, or Csv(names=[…], header=True) to name it"
+                )
+            record[position_name(index)] = value
+        return record
+
+
+class Rows(Frames):
+    __slots__ = ("_preamble",)
+
+    def __init__(
+        self, frames: list[bytes], starts: Sequence[int], end: int, table: Table, preamble: bytes
+    ) -> None:
+        super().__init__(frames, starts, end, table)
+        self._preamble = preamble
+
+    def envelope(self) -> tuple[bytes, bytes]:
+        return self._preamble, b""
+
+
+class RowCutter(Cutter):
+    """Passes over the `skip` bytes before the first row. `preamble` stands for them in payloads."""
+
+    def __init__(
+        self,
+        context: SplitContext,
+        extent: Extent,
+        table: Table,
+        *,
+        skip: int,
+        preamble: bytes,
+        keep_empty: bool,
+    ) -> None:
+        self._context = context
+        self._table = table
+        self._dialect = table.dialect
+        self._preamble = preamble
+        self._skip = skip
+        self._offset = extent.start + skip  # Of the first byte that is in no frame yet.
+        self._empty = empty_row(table.dialect, spaces=table.width > 1, delimiters=not keep_empty)
+        self._empty_starts = frozenset(b" \r\n" + table.dialect.delimiter.encode())
+        self._held: list[bytes] = []
+        self._held_size = 0
+        self._open = OpenRow(b"", in_quotes=False)
+
+    def feed(self, data: bytes) -> Iterator[Frames]:
+        start = min(self._skip, len(data))
+        self._skip -= start
+        for low in range(start, len(data), BLOCK_SIZE):
+            yield from self._frames(self._whole_rows(data[low : low + BLOCK_SIZE]))
+            if self._held_size > self._context.max_record + len(b"\r"):
+                hint = "; a quote is still open" if self._open.in_quotes else ""
+                raise too_long(self._context, self._offset, hint)
+
+    def finish(self) -> Iterator[Frames]:
+        if self._open.in_quotes:
+            raise CorruptError(UNCLOSED, url=self._context.shard.url, offset=self._offset)
+        if self._held:
+            yield from self._frames([b"".join(self._held)])
+
+    def _whole_rows(self, data: bytes) -> list[bytes]:
+        """Scan on from the open row's stand-in, so that a long row is not scanned over again."""
+        stand_in = self._open.stand_in
+        rows = self._dialect.rows(stand_in + data)
+        end = self._dialect.row_end(rows[-1])
+        rows[0] = rows[0][len(stand_in) :]
+        if isinstance(end, OpenRow):
+            self._open, tail = end, [rows.pop()]
+        else:
+            self._open, tail = OpenRow(b"", in_quotes=False), []
+        if rows:
+            rows[0] = b"".join([*self._held, rows[0]])
+            self._held, self._held_size = [], 0
+        self._held += tail
+        self._held_size += sum(map(len, tail))
+        return rows
+
+    def _frames(self, rows: list[bytes]) -> Iterator[Frames]:
+        starts, limit = (
+            list(accumulate(map(len, rows), initial=self._offset)),
+            self._context.max_record,
+        )
+        if starts[-1] - starts[0] > limit:
+            for index, row in enumerate(rows):
+                if len(row.removesuffix(b"\n").removesuffix(b"\r")) > limit:
+                    yield from self._frames(rows[:index])
+                    raise too_long(self._context, starts[index])
+        self._offset = starts.pop()
+        if not self._empty_starts.isdisjoint(map(itemgetter(0), rows)):
+            kept = list(map(not_, map(self._empty.fullmatch, rows)))
+            rows, starts = list(compress(rows, kept)), list(compress(starts, kept))
+        if rows:
+            yield Rows(rows, starts, self._offset, self._table, self._preamble)
