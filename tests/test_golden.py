@@ -5,21 +5,33 @@ import random
 import pytest
 
 from tests.conftest import GOLDEN
-from tests.support import DATA, digest, expected, read, read_bytes
+from tests.support import DATA, Memory, digest, expected, read
 
 pytestmark = pytest.mark.anyio
 
+ROW_FORMATS = ("lines", "tsv", "recordio", "tfrecord", "tar")
+
+
+class Eager(Memory):
+    async def before_chunk(self, shard, offset):
+        """A turn of the loop for every byte would take most of these tests' time."""
+        if offset < 2000:
+            await super().before_chunk(shard, offset)
+
 
 def entries(folder):
-    return [
-        entry
-        for entry in (expected(folder) if folder.is_dir() else [])
-        if entry["format"] in ("lines", "tsv") and entry["compression"] in (None, "gzip", "zstd")
-    ]
+    found = expected(folder) if folder.is_dir() else []
+    return [entry for entry in found if entry["format"] in ROW_FORMATS]
 
 
 def check(entry, records):
     assert len(records) == entry["records"]
+    if entry["format"] == "tar":
+        assert [sample.pop("__key__") for sample in records] == entry["keys"]
+        assert [list(sample) for sample in records] == entry["fields"]
+        members = [data for sample in records for data in sample.values()]
+        assert digest(members) == entry["members_sha256"]
+        return
     if entry["format"] == "tsv":
         records = ["\t".join(row) for row in records]
     assert digest(records) == entry["sha256"]
@@ -30,12 +42,14 @@ async def test_the_copies_that_a_plain_clone_has(entry):
     check(entry, await read(DATA / entry["path"]))
 
 
-async def test_the_golden_folder_has_entries(golden):
-    assert len(entries(golden)) > len(entries(DATA))
+async def test_both_folders_have_every_binary_format(golden):
+    for folder in DATA, golden:
+        assert {entry["format"] for entry in entries(folder)} >= {"recordio", "tfrecord", "tar"}
 
 
 @pytest.mark.parametrize("entry", entries(GOLDEN), ids=lambda entry: entry["path"])
 async def test_whole_byte_by_byte_and_in_random_chunks(entry):
     data, draw = (GOLDEN / entry["path"]).read_bytes(), random.Random(0)
     for sizes in (1 << 30, 1, iter(lambda: draw.randint(1, 3000), None)):
-        check(entry, await read_bytes(entry["path"], data, sizes))
+        store = Eager({entry["path"]: data}, sizes)
+        check(entry, await read(f"mem://{entry['path']}", **store.options))

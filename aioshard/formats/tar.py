@@ -11,7 +11,15 @@ from aioshard.arguments import MIB
 from aioshard.errors import CorruptError
 from aioshard.formats.base import Cutter, Extent, Format, too_long
 from aioshard.formats.tape import Steps, Tape, TapeCutter, TapeFrames
-from aioshard.formats.tar_headers import BLOCK, is_header, name_in, pax_records, size_in, until_nul
+from aioshard.formats.tar_headers import (
+    BLOCK,
+    is_header,
+    name_in,
+    pax_records,
+    size_in,
+    until_nul,
+    usual_file,
+)
 from aioshard.protocols import SplitContext
 
 _ZEROS = bytes(BLOCK)
@@ -67,7 +75,8 @@ class _Archive:
 
     def read(self, block: bytes) -> Steps[None]:
         tape = self._tape
-        while member := (yield from self._read_headers(block)):
+        member = yield from self._read_headers(block)
+        while member is not None:
             place = _key_and_field(member.name) if member.is_file else None
             if place is not None and place[0] != self._key:
                 self._close(member.start)
@@ -78,8 +87,18 @@ class _Archive:
                 yield from self._read_field(member, place[1])
             elif not (yield from tape.skip(member.size + -member.size % BLOCK)):
                 raise self._cut_short(member.start)
-            block = yield from tape.take(BLOCK)
+            member = self._usual_member()
+            if member is None:
+                member = yield from self._read_headers((yield from tape.take(BLOCK)))
         yield from self._read_end_marker()
+
+    def _usual_member(self) -> _Member | None:
+        tape = self._tape
+        data, at = tape.data, tape.at
+        if (found := usual_file(data, at, self._most_data)) is None:
+            return None
+        name, size, tape.at = found
+        return _Member(tape.base + at, [data[at : tape.at]], name, size, True, False)
 
     def _read_headers(self, block: bytes) -> Steps[_Member | None]:
         """The member that starts with this block, unless the end marker does."""
@@ -225,7 +244,8 @@ class Tar(Format[dict[str, Any]]):
         return len(head) >= BLOCK
 
     def _recognises(self, head: bytes) -> bool:
-        return len(head) >= BLOCK and is_header(head[:BLOCK])
+        # The oldest headers have no magic. The NUL keeps digits in text from passing for one.
+        return len(head) >= BLOCK and b"\0" in head[:BLOCK] and is_header(head[:BLOCK])
 
     def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter:
         return TapeCutter(context, extent, _read, _Samples, _copies)

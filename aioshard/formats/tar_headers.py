@@ -1,39 +1,58 @@
 """The fields of tar headers: v7, ustar, GNU and PAX. A `ValueError` says what is wrong with one."""
 
+import re
+from functools import lru_cache
 from zlib import adler32
 
 BLOCK = 512
 
-_USTAR = (
-    b"ustar\0"  # GNU's magic ends in a space, and its headers have times in the prefix's place.
-)
+# GNU's magic ends in a space, and its headers have times in the prefix's place.
+_USTAR = b"ustar\0"
 _BLANK_CHECKSUM = sum(b" " * 8)
+_FILE, _PAX = b"0x"
+# Most PAX headers hold nothing else, and so say nothing to us.
+_only_times = re.compile(rb"(?:\d\d [acm]time=[\d.]+\n)+").fullmatch
 
 
 def is_header(block: bytes) -> bool:
     """Whether the block's checksum is right."""
-    field = block[148:156]
-    try:
-        declared = _octal(field)
-    except ValueError:
-        return False
-    # Adler-32's low half is the sum of the bytes, as long as that stays below 65,521.
-    total = (adler32(block[:256], 0) & 0xFFFF) + (adler32(block[256:], 0) & 0xFFFF)
-    total += _BLANK_CHECKSUM - sum(field)
+    declared = _declared_sum(block[148:156])
+    # Adler-32's low half is the sum of the bytes, modulo 65,521.
+    if declared == adler32(block, 0) & 0xFFFF:
+        return True
     # Some old writers add the bytes up as signed numbers.
-    return declared == total or declared == total - 256 * sum(byte > 127 for byte in block)
+    return declared in (sum(block), sum(memoryview(block).cast("b")))
 
 
 def size_in(header: bytes) -> int:
-    field = header[124:136]
-    try:
-        return int.from_bytes(field[1:]) if field[0] == 0x80 else _octal(field)
-    except ValueError:
-        raise ValueError("a tar header's size is no number") from None
+    if (size := _number(header[124:136])) is None:
+        raise ValueError("a tar header's size is no number")
+    return size
+
+
+def usual_file(data: bytes, at: int, most_pax: int) -> tuple[bytes, int, int] | None:
+    """A short cut for a file whose headers lie at `at`, whole and sound, and extend only times.
+
+    It gives the name, the size and where the headers end, and raises nothing.
+    """
+    if at + 3 * BLOCK > len(data):
+        return None
+    header = data[at : at + BLOCK]
+    if header[156] == _PAX:
+        size, low = _number(header[124:136]), at + BLOCK
+        if not size or size > BLOCK or size > most_pax:
+            return None
+        if not (is_header(header) and _only_times(data, low, low + size)):
+            return None
+        at = low + BLOCK
+        header = data[at : at + BLOCK]
+    if header[156] != _FILE or (size := _number(header[124:136])) is None or not is_header(header):
+        return None
+    return name_in(header), size, at + BLOCK
 
 
 def name_in(header: bytes) -> bytes:
-    name = until_nul(header[:100])
+    name = header[:100].partition(b"\0")[0]
     if header[345] and header.startswith(_USTAR, 257):
         return until_nul(header[345:500]) + b"/" + name
     return name
@@ -41,6 +60,8 @@ def name_in(header: bytes) -> bytes:
 
 def pax_records(data: bytes) -> dict[bytes, bytes]:
     """Each is `length key=value` and LF. The length counts it all, so a value may hold an LF."""
+    if _only_times(data):
+        return {}
     records, at = {}, 0
     while at < len(data) and data[at]:
         digits = data[at : at + 20].partition(b" ")[0]
@@ -58,8 +79,16 @@ def until_nul(field: bytes) -> bytes:
     return field.partition(b"\0")[0]
 
 
-def _octal(field: bytes) -> int:
-    digits = field.partition(b"\0")[0].strip() or b"0"
-    if not digits.isdigit():  # `int` would also take a sign.
-        raise ValueError(digits)
-    return int(digits, 8)
+@lru_cache(maxsize=4096)  # A shard's headers repeat their numbers.
+def _number(field: bytes) -> int | None:
+    if field[0] == 0x80:
+        return int.from_bytes(field[1:])
+    digits = until_nul(field).strip() or b"0"
+    return None if digits.strip(b"01234567") else int(digits, 8)
+
+
+@lru_cache(maxsize=4096)
+def _declared_sum(field: bytes) -> int | None:
+    """That of all the header's bytes. The checksum itself takes its own field for spaces."""
+    checksum = _number(field)
+    return None if checksum is None else checksum - _BLANK_CHECKSUM + sum(field)

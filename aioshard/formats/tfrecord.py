@@ -80,7 +80,9 @@ def _read_sound_records(tape: Tape) -> None:
         if high + 4 > limit:
             break
         payload = data[low:high]
-        if _checksum(payload) != checksum_at(data, high)[0]:
+        # This is `_checksum`, whose call would cost a tenth of the loop.
+        checksum = ((crc32c(payload) * 0x1_0000_0001 >> 15) + 0xA282EAD8) & 0xFFFFFFFF
+        if checksum != checksum_at(data, high)[0]:
             break
         frames.append(payload)
         starts.append(base + at)
