@@ -3,10 +3,12 @@
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
 ROOT = Path(__file__).resolve().parents[2]
+BUCKET = ROOT / ".bench" / "data"
 # obstore insists on trusted roots even for plain HTTP. One is far cheaper than the system's.
 SPARE_CA = ROOT / ".bench" / "spare-ca.pem"
 
@@ -35,7 +37,13 @@ class Job:
     min_ratio: float | None = None
     max_megabytes: float | None = None
     tls: bool = False
-    store: Mapping[str, Any] = field(default_factory=FAR.copy)
+    store: Mapping[str, Any] | None = field(default_factory=FAR.copy)
+    """The far store's options, or `None` to read from local disk."""
+    windows: tuple[int, ...] = WINDOWS
+    """Those to try the peer at, if it has a window."""
+    batch: int = BATCH
+    text_of: Callable[[Any], bytes] = bytes
+    """What `Tally` checks of a record."""
 
 
 @dataclass(frozen=True)
@@ -45,20 +53,31 @@ class Setting:
     prefix: str
     storage_options: dict[str, Any]
     window: int | None = None
+    batch: int = BATCH
+
+    @property
+    def folder(self):
+        return BUCKET / self.prefix
 
 
 class Tally:
     """Checks count and order from a sample of each batch, at too low a cost to sway the race."""
 
-    def __init__(self):
+    def __init__(self, text_of=bytes):
+        self._text_of = text_of
         self._records = self._batches = self._digest = 0
 
-    def add(self, lines):
-        self._records += len(lines)
+    def add(self, records):
+        self._records += len(records)
         self._batches += 1
-        # A generated line starts with its number. Every shard has more than 64 lines.
-        sample = b"".join([line[:12] for line in lines[::64]])
-        self._digest = zlib.crc32(sample + lines[-1], self._digest)
+        # A generated record starts with its number. Every shard has more than 64 records.
+        sample = b"".join([self._text_of(record)[:12] for record in records[::64]])
+        self._digest = zlib.crc32(sample + self._text_of(records[-1]), self._digest)
+
+    def add_all(self, records, batch_size):
+        records = iter(records)
+        while batch := list(islice(records, batch_size)):
+            self.add(batch)
 
     def result(self):
         return [self._records, self._batches, self._digest]

@@ -6,8 +6,21 @@ import sys
 from dataclasses import dataclass, fields
 from statistics import median
 
-from tests.benchmarks.job import ROOT, WINDOWS, Job
+from tests.benchmarks.job import ROOT, Job
 from tests.benchmarks.stage import prepare, serve
+
+
+@dataclass(frozen=True)
+class Side:
+    peer: bool
+    window: int | None = None
+
+    def label(self, job):
+        library = (job.peer if self.peer else job.ours).partition(":")[0]
+        return f"{library} w={self.window}" if self.window else library
+
+
+OURS = Side(peer=False)
 
 
 @dataclass(frozen=True)
@@ -15,8 +28,8 @@ class Figures:
     seconds: float
     cpu_seconds: float
     megabytes: float
-    requests: float
-    store_cpu_seconds: float
+    requests: float = 0
+    store_cpu_seconds: float = 0
 
 
 @dataclass(frozen=True)
@@ -25,7 +38,7 @@ class Outcome:
     size: int
     ours: Figures
     peer: Figures
-    window: int
+    peer_side: Side
 
     @property
     def ratio(self):
@@ -40,45 +53,43 @@ class Outcome:
 
 def race(job, rounds, window=None):
     folder = prepare(job.data)
-    expected = job.expected(folder)  # Reading the files also brings them into the page cache.
-    if window:
-        finalists = [window]
-    else:
+    expected = job.expected(folder)  # This also brings the files into the page cache.
+    windows = [window] if window and job.windows else job.windows or [None]
+    peers = [Side(peer=True, window=each) for each in windows]
+    if len(peers) > 2:
         # One run is noisy, so the sweep's best two windows both race, and the better one stands.
-        finalists = sorted(WINDOWS, key=lambda each: run(job, each, expected).seconds)[:2]
-    turns = [[run(job, each, expected) for each in (None, *finalists)] for _ in range(rounds)]
-    ours, *peers = map(medians, zip(*turns, strict=True))
-    peer, window = min(zip(peers, finalists, strict=True), key=lambda pair: pair[0].seconds)
+        peers = sorted(peers, key=lambda side: run(job, side, expected).seconds)[:2]
+    turns = [[run(job, side, expected) for side in (OURS, *peers)] for _ in range(rounds)]
+    ours, *theirs = map(medians, zip(*turns, strict=True))
+    figures, peer = min(zip(theirs, peers, strict=True), key=lambda pair: pair[0].seconds)
     size = sum(path.stat().st_size for path in folder.iterdir())
-    return Outcome(job, size, ours, peer, window)
+    return Outcome(job, size, ours, figures, peer)
 
 
 def command(job):
     return [sys.executable, "-m", "tests.benchmarks.run", job.name]
 
 
-def run(job, window, expected):
-    """One checked run: the peer's at `window`, or with None, ours."""
-    label = f"{job.name}, {label_of(job, window)}"
+def run(job, side, expected):
+    """One checked run."""
+    label = f"{job.name}, {side.label(job)}"
     with serve(job) as (store, options):
         words = [*command(job), "--store", json.dumps(options)]
-        words += ["--window", str(window)] if window else []
+        words += ["--peer"] if side.peer else []
+        words += ["--window", str(side.window)] if side.window else []
         done = subprocess.run(words, cwd=ROOT, stdout=subprocess.PIPE, timeout=600)
         if done.returncode:
             sys.exit(f"{label}: the run failed with status {done.returncode}")
-        stats = store.stats()
-    result = json.loads(done.stdout)
+        result = json.loads(done.stdout)
+        if store is not None:
+            stats = store.stats()
+            result |= {"requests": stats.requests, "store_cpu_seconds": stats.cpu_seconds}
     if (tally := result.pop("tally")) != expected:
         sys.exit(f"{label}: records, batches and digest are {tally}, not {expected}")
     late = result.pop("late_imports")
     note = f" (imported {len(late)} modules on the clock: {' '.join(late[:5])})" if late else ""
     print(f"{label}: {result['seconds']:.2f} s{note}", file=sys.stderr)
-    return Figures(**result, requests=stats.requests, store_cpu_seconds=stats.cpu_seconds)
-
-
-def label_of(job, window):
-    library = (job.peer if window else job.ours).partition(":")[0]
-    return f"{library} w={window}" if window else library
+    return Figures(**result)
 
 
 def medians(runs):

@@ -4,7 +4,7 @@ import rich.box
 from rich.console import Console
 from rich.table import Column, Table
 
-from tests.benchmarks.race import label_of
+from tests.benchmarks.race import OURS
 
 NUMBERS = ("Time s", "MB/s", "CPU s", "Peak MB", "Requests", "Store CPU s", "Speed")
 
@@ -17,8 +17,8 @@ def report(outcomes):
         targets = [f"≥ {job.min_ratio}×"] if job.min_ratio else []
         targets += [f"≤ {job.max_megabytes} MB"] if job.max_megabytes else []
         verdict = f"{outcome.ratio:.2f}×", ", ".join(targets), "met" if outcome.met else "MISSED"
-        table.add_row(job.name, label_of(job, None), *cells(outcome.ours, size), *verdict)
-        table.add_row("", label_of(job, outcome.window), *cells(outcome.peer, size))
+        table.add_row(job.name, OURS.label(job), *cells(outcome.ours, size), *verdict)
+        table.add_row("", outcome.peer_side.label(job), *cells(outcome.peer, size))
     Console(width=160).print(table)
 
 

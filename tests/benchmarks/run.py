@@ -19,8 +19,8 @@ from tests.benchmarks.jobs import JOBS
 class TimedTally(Tally):
     """Notes when the last batch came, so that closing the client is not timed."""
 
-    def add(self, lines):
-        super().add(lines)
+    def add(self, records):
+        super().add(records)
         self.last = time.perf_counter()
 
 
@@ -37,8 +37,8 @@ def isolate(ca_file):
     )
 
 
-async def measure(side, setting):
-    tally, loaded = TimedTally(), set(sys.modules)
+async def measure(side, setting, tally):
+    loaded = set(sys.modules)
     began, cpu_before = time.perf_counter(), time.process_time()
     await side(setting, tally)
     return {
@@ -58,24 +58,27 @@ def peak_memory():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=JOBS)
-    parser.add_argument("--window", type=int, help="run the peer, at this window")
+    parser.add_argument("--peer", action="store_true", help="run the peer")
+    parser.add_argument("--window", type=int, help="the peer's window, if it has one")
     parser.add_argument("--store", type=json.loads, help="a running store's storage options")
     arguments = parser.parse_args()
     job = JOBS[arguments.job]
+    if arguments.peer and job.windows and not arguments.window:
+        parser.error("this job's peer needs --window")
     side = pkgutil.resolve_name(
-        f"tests.benchmarks.sides.{job.peer if arguments.window else job.ours}"
+        f"tests.benchmarks.sides.{job.peer if arguments.peer else job.ours}"
     )
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with ExitStack() as stack:
         options = arguments.store
-        if not options:
+        if options is None:
             from tests.benchmarks.stage import serve
 
             _, options = stack.enter_context(serve(job))
         isolate(options.get("verify"))
-        setting = Setting(f"{job.data.name}/", options, arguments.window)
-        print(json.dumps(asyncio.run(measure(side, setting))))
+        setting = Setting(f"{job.data.name}/", options, arguments.window, job.batch)
+        print(json.dumps(asyncio.run(measure(side, setting, TimedTally(job.text_of)))))
 
 
 if __name__ == "__main__":

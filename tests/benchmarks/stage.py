@@ -8,10 +8,8 @@ from contextlib import ExitStack, contextmanager
 import trustme
 
 from aioshard.testing import FarStore
-from tests.benchmarks.job import ROOT, SPARE_CA
+from tests.benchmarks.job import BUCKET, ROOT, SPARE_CA
 from tests.servers.tls import tls_front
-
-BUCKET = ROOT / ".bench" / "data"
 
 
 def prepare(data):
@@ -30,8 +28,14 @@ def prepare(data):
 
 @contextmanager
 def serve(job):
-    """A store and its `storage_options`. Each run gets new servers, with no warm connections."""
+    """A store, if the job has one, and its `storage_options`.
+
+    Each run gets new servers, with no warm connections.
+    """
     prepare(job.data)
+    if job.store is None:
+        yield None, {}
+        return
     if not SPARE_CA.exists():
         trustme.CA().cert_pem.write_to_path(SPARE_CA)
     with ExitStack() as stack:

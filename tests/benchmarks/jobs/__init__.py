@@ -1,3 +1,3 @@
-from tests.benchmarks.jobs import lines
+from tests.benchmarks.jobs import formats, lines
 
-JOBS = {job.name: job for module in (lines,) for job in module.JOBS}
+JOBS = {job.name: job for module in (lines, formats) for job in module.JOBS}

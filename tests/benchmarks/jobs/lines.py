@@ -3,7 +3,7 @@
 import base64
 import random
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import count
 
 from tests.benchmarks.job import BATCH, Job, Tally
 
@@ -39,9 +39,8 @@ def in_order(folder):
             with path.open("rb", buffering=1 << 20) as file:
                 yield from file
 
-    tally, source = Tally(), lines()
-    while batch := list(islice(source, BATCH)):
-        tally.add(batch)
+    tally = Tally()
+    tally.add_all(lines(), BATCH)
     return tally.result()
 
 

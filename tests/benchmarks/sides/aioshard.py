@@ -6,7 +6,12 @@ import aioshard
 from tests.benchmarks.job import BATCH
 
 # These load on first use, and no side's imports are timed. The race names any that this misses.
-for name in ("aioshard.sources.s3.source", "anyio._backends._asyncio", "encodings.idna"):
+for name in (
+    "aioshard.sources.local",
+    "aioshard.sources.s3.source",
+    "anyio._backends._asyncio",
+    "encodings.idna",
+):
     importlib.import_module(name)
 
 
@@ -14,4 +19,10 @@ async def lines(setting, tally):
     url, options = f"s3://data/{setting.prefix}", setting.storage_options
     async with aioshard.open(url, format="byte_lines", storage_options=options) as reader:
         async for batch in reader.batches(BATCH):
+            tally.add(batch)
+
+
+async def records(setting, tally):
+    async with aioshard.open(setting.folder) as reader:
+        async for batch in reader.batches(setting.batch):
             tally.add(batch)
