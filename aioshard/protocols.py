@@ -1,6 +1,6 @@
 """All that a third party writes: a store, a record format or a way to batch."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar, runtime_checkable
 
@@ -47,6 +47,22 @@ class PagedSource(Protocol):
         self, directory: str, /, *, prefix: str, recursive: bool, token: str | None
     ) -> tuple[Iterable[Shard | Directory], str | None]:
         """One page of `scan`, and the next page's token. Making the entries may be put off."""
+
+
+@runtime_checkable
+class WritableSource(Protocol):
+    """A private ability: publishing a file that fits in memory."""
+
+    async def put(self, url: str, data: bytes, /, *, overwrite: bool) -> None:
+        """It appears whole or not at all. Without `overwrite`, a taken name is an `ExistsError`."""
+
+
+@runtime_checkable
+class NearSource(Protocol):
+    """A private ability of a store so near that a trip to a thread costs more than a read."""
+
+    def read_ranges(self, shard: Shard, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
+        """Blocks, on any thread. Each range lies within the shard's size."""
 
 
 @dataclass(slots=True)
