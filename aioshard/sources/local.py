@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from itertools import islice
 from typing import Any
@@ -77,6 +77,22 @@ class LocalSource:
                     return
         except OSError as error:
             raise _failure(error, shard.url) from error
+
+    def read_ranges(self, shard: Shard, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
+        pread, ranges = os.pread, zip(starts, stops, strict=True)
+        try:
+            descriptor = _open_at_once(_path(shard.url), os.O_RDONLY)
+            try:
+                blocks = [pread(descriptor, stop - start, start) for start, stop in ranges]
+                status = os.fstat(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise _failure(error, shard.url) from error
+        check_unchanged(shard, size=status.st_size, version=_version(status))
+        if sum(map(len, blocks)) != sum(stops) - sum(starts):
+            raise changed(shard)
+        return blocks
 
     async def aclose(self) -> None:
         """Nothing stays open between calls."""

@@ -44,6 +44,21 @@ async def test_a_file_that_changes_between_blocks(tmp_path, source_for):
         await anext(chunks)
 
 
+async def test_many_ranges_in_one_call(tmp_path, source_for):
+    path, source = tmp_path / "a", source_for("/")
+    path.write_bytes(b"0123456789")
+    shard = await source.stat(f"file://{path}")
+    assert source.read_ranges(shard, [7, 0, 4, 1], [10, 2, 4, 3]) == [b"789", b"01", b"", b"12"]
+    with pytest.raises(ChangedError):
+        source.read_ranges(Shard(path), [0, 7], [2, 11])
+    os.utime(path, ns=(0, 0))
+    with pytest.raises(ChangedError):
+        source.read_ranges(shard, [0], [2])
+    path.unlink()
+    with pytest.raises(NotFoundError):
+        source.read_ranges(shard, [0], [2])
+
+
 async def test_scan(tmp_path, source_for):
     names = [f"ab/{number}" for number in range(1001)] + ["ac", "b"]
     (tmp_path / "ab").mkdir()
