@@ -100,6 +100,10 @@ class StateError(AioshardError, ValueError):
     """A state from other data, other options or a later release."""
 
 
+def name_taken(url: str) -> ExistsError:
+    return ExistsError("it exists already; to replace it, use overwrite", url=url)
+
+
 def missing_extra(extra: str, url: str | None = None) -> SpecError:
     return SpecError(
         f"this needs the extra aioshard[{extra}]; in a clone, run: pip install '.[{extra}]'",

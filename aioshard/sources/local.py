@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import threading
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from itertools import islice
@@ -11,9 +12,17 @@ from typing import Any
 import aiofiles.os
 
 from aioshard.arguments import MIB
-from aioshard.errors import AccessError, AioshardError, NotFoundError, UnavailableError
+from aioshard.errors import (
+    AccessError,
+    AioshardError,
+    NotFoundError,
+    SpecError,
+    UnavailableError,
+    name_taken,
+)
 from aioshard.shard import Directory, Shard, changed, check_unchanged
 from aioshard.sources.pipes import STANDARD_INPUT, read_once
+from aioshard.sources.publishing import write_whole
 from aioshard.tasks import Threads
 
 # Bytes for one trip to a thread, which then costs under a tenth of the copy.
@@ -24,6 +33,7 @@ _PAGE = 1000
 _NOMINAL_SIZES = (0, 4096)
 _MISSING = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _REFUSED = (errno.EACCES, errno.EPERM, errno.ENXIO, errno.EBADF, errno.EINVAL)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 class LocalSource:
@@ -94,6 +104,17 @@ class LocalSource:
             raise changed(shard)
         return blocks
 
+    async def put(self, url: str, data: bytes, /, *, overwrite: bool) -> None:
+        abandoned = threading.Event()
+        try:
+            await self._executor.run(_put, url, data, overwrite, abandoned)
+        except FileExistsError:
+            raise name_taken(url) from None
+        except OSError as error:
+            raise _failure(error, url, "write") from error
+        finally:
+            abandoned.set()
+
     async def aclose(self) -> None:
         """Nothing stays open between calls."""
 
@@ -108,12 +129,14 @@ def _version(status: os.stat_result) -> str:
     return f"{status.st_ino:x}-{status.st_mtime_ns:x}-{status.st_size:x}"
 
 
-def _failure(error: OSError, url: str) -> AioshardError:
+def _failure(error: OSError, url: str, verb: str = "read") -> AioshardError:
     reason = error.strerror or type(error).__name__
     if error.errno in _MISSING:
         return NotFoundError(f"{reason}; check the path and any link in it", url=url)
     if error.errno in _REFUSED:
-        return AccessError(f"{reason}; check that this user may read it", url=url)
+        return AccessError(f"{reason}; check that this user may {verb} it", url=url)
+    if error.errno in _NO_ROOM:
+        return AccessError(f"{reason}; write to a disk that is writable and has room", url=url)
     return UnavailableError(reason, url=url)
 
 
@@ -162,6 +185,15 @@ def _read_block(url: str, start: int, count: int) -> tuple[bytes, os.stat_result
         return os.pread(descriptor, count, start) if count > 0 else b"", os.fstat(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _put(url: str, data: bytes, overwrite: bool, abandoned: threading.Event) -> None:
+    path = _path(url)
+    # Renaming over a pipe or a device would destroy it.
+    special = path in STANDARD_INPUT or (os.path.exists(path) and not os.path.isfile(path))
+    if special or path.endswith("/"):
+        raise SpecError("this is a folder, a pipe or a device; name a file to write", url=url)
+    write_whole(path, data, overwrite, abandoned)
 
 
 @aiofiles.os.wrap

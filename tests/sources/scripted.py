@@ -21,6 +21,8 @@ class Request:
     headers: dict[str, str]
     number: int
     """Among the requests of its connection, from 0."""
+    body: bytes = b""
+    """Empty if the client waits for 100 Continue, which this server never sends."""
 
 
 class Last(bytes):
@@ -88,7 +90,8 @@ class Server(socketserver.ThreadingTCPServer):
             while field := stream.readline().decode().strip():
                 name, _, value = field.partition(":")
                 headers[name.lower()] = value.strip()
-            self.requests.append(request := Request(method, target, headers, number))
+            body = stream.read(0 if "expect" in headers else int(headers.get("content-length", 0)))
+            self.requests.append(request := Request(method, target, headers, number, body))
             answer = self.answer(request)
             head = b"".join(answer.partition(b"\r\n\r\n")[:2])
             connection.sendall(head if method == "HEAD" else answer)

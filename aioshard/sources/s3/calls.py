@@ -11,7 +11,7 @@ _ARN = re.compile(r"arn:[\w:-]+?(?:[:/]outpost[:/][\w-]+)?[:/]accesspoint[:/][\w
 
 
 class Call(NamedTuple):
-    """A call with a `query` is a listing. `url` names it in errors."""
+    """A call with a `query` is a listing; one with a `body`, a write. `url` names it in errors."""
 
     method: str
     url: str
@@ -19,6 +19,7 @@ class Call(NamedTuple):
     key: str
     headers: Mapping[str, str]
     query: Mapping[str, str] | None = None
+    body: bytes | None = None
 
 
 def split_url(url: str) -> tuple[str, str]:

@@ -26,10 +26,15 @@ from aioshard.tasks import Tasks, Threads
 
 # Bytes of an error's body that are worth reading.
 MAX_ERROR = 64 * KIB
+# Bytes of a body that we send without first waiting for the store's 100 Continue.
+_SMALL_BODY = 64 * KIB
 
 _PARAMETERS = {
     "range": "Range",
     "if-match": "IfMatch",
+    "if-none-match": "IfNoneMatch",
+    "content-md5": "ContentMD5",
+    "content-type": "ContentType",
     "prefix": "Prefix",
     "delimiter": "Delimiter",
     "continuation-token": "ContinuationToken",
@@ -89,6 +94,8 @@ class Sdk:
             method, operation = client.list_objects_v2, "ListObjectsV2"
         elif call.method == "HEAD":
             method, operation = client.head_object, "HeadObject"
+        elif call.method == "PUT":
+            method, operation = client.put_object, "PutObject"
         else:
             method, operation = client.get_object, "GetObject"
         exchange = _Exchange(call, operation)
@@ -120,10 +127,14 @@ class Sdk:
 
     def _parameters(self, call: Call) -> dict[str, Any]:
         given = {**call.headers, **(call.query or {})}
-        parameters = {_PARAMETERS[n]: v for n, v in given.items() if n in _PARAMETERS}
+        parameters: dict[str, Any] = {
+            _PARAMETERS[n]: v for n, v in given.items() if n in _PARAMETERS
+        }
         parameters["Bucket"] = call.bucket
         if not call.query:
             parameters["Key"] = call.key
+        if call.body is not None:
+            parameters["Body"] = call.body
         if self._settings.requester_pays:
             parameters["RequestPayer"] = "requester"
         for name, value in self._options.get("s3_additional_kwargs", {}).items():
@@ -142,11 +153,16 @@ class Sdk:
         }
         if encoding := exchange.call.headers.get("accept-encoding"):
             headers["accept-encoding"] = encoding
+        # botocore may first send a call of its own, to find a region or to open a session.
+        ours = event_name.endswith(f".{exchange.operation}")
+        body = exchange.call.body if ours else None
+        if len(body or b"") <= _SMALL_BODY:
+            headers.pop("expect", None)
         parts = urlsplit(request.url)
         proxy = find_proxy(self._settings, parts.scheme, parts.netloc)
         url = exchange.call.url
-        reply = await self._transport.send(request.method, request.url, headers, proxy, url)
-        if reply.status < 300 and event_name.endswith(f".{exchange.operation}"):
+        reply = await self._transport.send(request.method, request.url, headers, proxy, url, body)
+        if reply.status < 300 and ours:
             exchange.reply = reply
             return AioAWSResponse(request.url, reply.status, {}, _Finished(reply.status, {}))
         rest = _Finished(reply.status, reply.headers, await read_all(reply, MAX_ERROR))
@@ -192,6 +208,8 @@ class Sdk:
             use_ssl=self._settings.scheme == "https",
             config=AioConfig(
                 retries={"total_max_attempts": 1, "mode": "standard"},
+                # Many compatible stores refuse trailing checksums. We send Content-MD5 instead.
+                request_checksum_calculation="when_required",
                 response_checksum_validation="when_required",
                 defaults_mode="legacy",  # `auto` would ask the instance's metadata service.
                 **config,

@@ -1,5 +1,7 @@
 """The S3 source: it chooses a path for each request, and reads both paths' replies alike."""
 
+import base64
+import hashlib
 import re
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterable, Mapping
@@ -7,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from aioshard.arguments import MIB
-from aioshard.errors import AioshardError
+from aioshard.errors import AccessError, AioshardError, SpecError, UnavailableError, name_taken
 from aioshard.shard import Directory, Shard
 from aioshard.sources.s3 import direct
 from aioshard.sources.s3.calls import Call, split_url
@@ -29,6 +31,8 @@ _REGION = re.compile(rb"<Region>([\w-]{1,63})</Region>")
 _MAX_PAGE = 64 * MIB
 # Times in a row that the SDK succeeds where the fast path failed, before a bucket stays with it.
 _MAX_RESCUES = 3
+# The statuses that `put` interprets itself.
+_PUT_ANSWERS = frozenset({200, 201, 204, 409, 412, 501})
 
 
 class S3Source:
@@ -91,6 +95,24 @@ class S3Source:
     def read(self, shard: Shard, start: int, stop: int | None, /) -> AsyncGenerator[bytes, None]:
         return read_range(partial(self._object, "GET"), shard, start, stop)
 
+    async def put(self, url: str, data: bytes, /, *, overwrite: bool) -> None:
+        bucket, key = split_url(url)
+        if not key or key.endswith("/"):
+            raise SpecError("this is a bucket or a folder; name an object to write", url=url)
+        digest = await self._threads.run(_content_md5, data)
+        headers = {"content-md5": digest, "content-type": "application/octet-stream"}
+        if not overwrite:
+            headers["if-none-match"] = "*"
+        reply = await self._send(Call("PUT", url, bucket, key, headers, body=data))
+        reply.close()
+        if reply.status == 412:
+            raise name_taken(url)
+        if reply.status == 409:
+            raise UnavailableError("the store answers 409: another write is under way", url=url)
+        if reply.status == 501:
+            advice = "" if overwrite else "; if it lacks conditional writes, use overwrite"
+            raise AccessError(f"the store answers 501: it cannot do this write{advice}", url=url)
+
     async def aclose(self) -> None:
         await self._tasks.aclose()
         await self._pool.aclose()
@@ -120,7 +142,9 @@ class S3Source:
         bucket, pool, credentials = call.bucket, self._pool, self._credentials
         if bucket not in self._routes:
             self._routes[bucket] = direct.find_route(settings, pool, bucket, settings.region)
-        route = self._routes[bucket]
+        route, answers = self._routes[bucket], ANSWERS
+        if call.body is not None:
+            route, answers = None, _PUT_ANSWERS
         moved = renewed = fell_back = False
         while True:
             keys = await credentials.keys.get() if credentials else None
@@ -129,7 +153,7 @@ class S3Source:
             else:
                 reply = await self._by_sdk(settings).send(call)
             status = reply.status
-            if status in ANSWERS:
+            if status in answers:
                 if fell_back or self._rescues:
                     self._count_rescue(bucket, fell_back)
                 return reply
@@ -164,6 +188,10 @@ class S3Source:
         self._rescues[bucket] += 1
         if self._rescues[bucket] >= _MAX_RESCUES:
             self._routes[bucket] = None
+
+
+def _content_md5(data: bytes) -> str:
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
 
 
 def _region(reply: Reply, body: bytes) -> str:

@@ -3,6 +3,7 @@
 import importlib
 import ssl
 from collections.abc import Mapping
+from io import BytesIO
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -67,7 +68,13 @@ class General:
         )
 
     async def send(
-        self, method: str, address: str, headers: Mapping[str, str], proxy: str | None, url: str
+        self,
+        method: str,
+        address: str,
+        headers: Mapping[str, str],
+        proxy: str | None,
+        url: str,
+        body: bytes | None = None,
     ) -> Reply:
         """`address` is sent byte for byte; `url` names the shard in errors."""
         session = await self._session.get()
@@ -82,6 +89,7 @@ class General:
                 method,
                 yarl.URL(address, encoded=True),
                 headers=headers,
+                data=None if body is None else BytesIO(body),  # A file is sent in blocks.
                 proxy=proxy,
                 ssl=context,
                 allow_redirects=False,

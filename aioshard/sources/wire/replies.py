@@ -49,7 +49,7 @@ def refusal(status: int, headers: Mapping[str, str], url: str, code: str = "") -
             retry_after=_retry_after(headers.get("retry-after", "")),
         )
     if status in (401, 403, 407):
-        return AccessError(f"{answer}; check the credentials and what they may read", url=url)
+        return AccessError(f"{answer}; check the credentials and their permissions", url=url)
     return AccessError(f"{answer}; check the URL, the credentials and other options", url=url)
 
 
