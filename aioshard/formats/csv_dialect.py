@@ -8,10 +8,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from aioshard.arguments import KIB
+
+LONG_ROW = 1 * KIB
+"""From this size on, a few steps of Python for each row beat a pass in C over each byte."""
+
 
 def _repeat(*choices: str) -> str:
     # Before Python 3.11.5, a possessive group keeps what its last, failed choice has consumed.
     return f"(?:{'|'.join(filter(None, choices))}|(?!))*+"
+
+
+def _bytes_but(characters: str) -> str:
+    """A class that lists its bytes, which `re` runs faster than a negated one."""
+    return (
+        "[" + "".join(rf"\x{byte:02x}" for byte in range(256) if chr(byte) not in characters) + "]"
+    )
 
 
 class OpenRow(NamedTuple):
@@ -36,11 +48,24 @@ class Dialect:
     escape_unquoted: bool
     doubts_backslash: bool
 
-    def rows(self, data: bytes) -> list[bytes]:
-        """All of `data`, as rows with their line ends. The last may be open."""
+    def rows(self, data: bytes) -> tuple[list[bytes], OpenRow | None]:
+        """All of `data`, as rows with their line ends, and the last one's state if it is open."""
+        rows: list[bytes] = []
+        start = 0
+        while start < len(data) and len(rows) <= 2 + start // LONG_ROW:
+            end = self.row_end(data, self._shortcut(data, start))
+            if isinstance(end, OpenRow):
+                return [*rows, data[start:]], end
+            rows.append(data[start:end])
+            start = end
+        if start == len(data):
+            return rows, None
         if "\r" in self.line_ends and not any(map(data.__contains__, self._marks)):
-            return data.splitlines(keepends=True)
-        return self._row.findall(data)
+            rows += data[start:].splitlines(keepends=True)
+        else:
+            rows += self._row.findall(data, start)
+        end = self.row_end(rows[-1])
+        return rows, end if isinstance(end, OpenRow) else None
 
     def row_end(self, data: bytes, start: int = 0) -> int | OpenRow:
         """Where the row at `start` ends. A final CR leaves it open, since an LF may follow."""
@@ -83,6 +108,22 @@ class Dialect:
         escape = "\\" if self.doubts_backslash else self.escape
         return "\r" in self.line_ends and not (escape and escape in "".join(rows))
 
+    def _shortcut(self, data: bytes, start: int) -> int:
+        """A place late in the row's first line that is known to be outside quotes, or `start`."""
+        stop = len(data)
+        for line_end in b"\n\r":
+            if (found := data.find(line_end, start, stop)) >= 0:
+                stop = found
+        if self.escape and data.find(ord(self.escape), start, stop) >= 0:
+            return start
+        last = data.rfind(ord(self.quote), start, stop) if self.quote else -1
+        # After an ordinary character, a single quote either closes a field or is data.
+        if last in (start, len(data) - 1) or (
+            last > start and chr(data[last - 1]) in self.delimiter + self.quote
+        ):
+            return start
+        return max(start, last + 1, stop - 1)
+
     def _without_end(self, row: str) -> str:
         bare = row.removesuffix("\n").removesuffix("\r")
         escaped = self._free_escape and (len(bare) - len(bare.rstrip(self.escape))) % 2
@@ -103,7 +144,8 @@ class Dialect:
             raise ValueError(f"{follower!r} follows a closing quote; {_QUOTING_OPTIONS}")
         if self.escape and self.escape in inside:
             return self._escapes_inside.sub(_escaped, inside)
-        return inside.replace(quote * 2, quote) if quote in inside else inside
+        # Every quote is doubled. A search for one character is faster than `replace`'s for two.
+        return quote.join(inside.split(quote)[::2]) if quote in inside else inside
 
     @property
     def _free_escape(self) -> str:
@@ -133,7 +175,7 @@ class Dialect:
         """The part of a row whose meaning no later byte can change."""
         quote, escape = re.escape(self.quote), re.escape(self._free_escape)
         ends = re.escape(self.line_ends)
-        run = f"[^{quote}{escape}{ends}]*+"
+        run = _bytes_but(self.quote + self._free_escape + self.line_ends) + "*+"
         # An escape right after a closing quote is data, as is a quote after an escaped delimiter.
         return run + _repeat(
             quote and f"{self._opening}{self._inside}{quote}(?=.){escape and escape + '?+'}{run}",

@@ -2,20 +2,25 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, compress, repeat
+from functools import lru_cache, partial
+from itertools import accumulate, compress
 from operator import itemgetter, not_
 from typing import Any
 
-from aioshard.arguments import KIB
 from aioshard.errors import CorruptError
 from aioshard.formats.base import BLOCK_SIZE, Cutter, Extent, Frames, too_long
-from aioshard.formats.csv_dialect import UNCLOSED, Dialect, OpenRow
+from aioshard.formats.csv_dialect import LONG_ROW, UNCLOSED, Dialect, OpenRow
 from aioshard.formats.encodings import TextFormat
 from aioshard.protocols import SplitContext
 
-_LONG_ROW = 1 * KIB  # From here on `Dialect.fields` is faster than `csv.reader`.
+_Record = dict[str, str]
+_DictMaker = Callable[[Iterable[list[str]]], list[_Record]]
+
+_BETWEEN_ROWS = OpenRow(b"", in_quotes=False)
+_WIDEST_LITERAL = 200
+_DENSE_QUOTES = 20  # In a long row's first KiB.
 
 
 def position_name(index: int) -> str:
@@ -27,6 +32,22 @@ def empty_row(dialect: Dialect, *, spaces: bool, delimiters: bool) -> re.Pattern
     """A row with nothing on it, or with only what a spreadsheet writes for one."""
     choices = [" *" if spaces else "", f"[{re.escape(dialect.delimiter)}]+" if delimiters else ""]
     return re.compile(rf"(?:{'|'.join(choices)})\r?\n?".encode())
+
+
+@lru_cache(maxsize=64)
+def _dict_maker(names: tuple[str, ...]) -> _DictMaker:
+    """Makes a dict of each row, or raises `ValueError` for one of another width.
+
+    A dict display is over twice as fast as `dict(zip(…))`. As for `namedtuple`, it is compiled;
+    the names are passed as values, so nothing from the file is in the source.
+    """
+    if len(names) > _WIDEST_LITERAL:
+        return lambda rows: [dict(zip(names, row, strict=True)) for row in rows]
+    keys = {f"k{index}": name for index, name in enumerate(names)}
+    items = ", ".join(f"{key}: v{key}" for key in keys)
+    values = ", ".join(f"v{key}" for key in keys)
+    maker: _DictMaker = eval(f"lambda rows: [{{{items}}} for [{values}] in rows]", keys)
+    return maker
 
 
 @dataclass(frozen=True)
@@ -41,29 +62,39 @@ class Table:
     encoding: str
     text: TextFormat[Any]
 
-    def __call__(self, frames: list[bytes]) -> list[dict[str, str]]:
-        rows, names = self._fields(frames), self.names
-        if {self.width, *map(len, rows)} == {len(names)}:
-            return list(map(dict, map(zip, repeat(names), rows)))
-        return list(map(self._fitted, rows))
-
-    def _fields(self, frames: list[bytes]) -> list[list[str]]:
-        dialect, rows = self.dialect, self.text._texts(self.encoding, frames)
-        if sum(map(len, rows)) < len(rows) * _LONG_ROW and dialect.is_plain(rows):
-            reader = csv.reader(
-                rows,
-                delimiter=dialect.delimiter,
-                quotechar=dialect.quote or None,
-                quoting=csv.QUOTE_MINIMAL if dialect.quote else csv.QUOTE_NONE,
-                strict=True,
-            )
+    def __call__(self, frames: list[bytes]) -> list[_Record]:
+        rows = self.text._texts(self.encoding, frames)
+        if self.width == len(self.names):
             try:
-                return list(reader)
-            except csv.Error:
-                pass  # A field above the process's limit, or a fault that `fields` explains.
-        return list(map(dialect.fields, rows))
+                return _dict_maker(self.names)(self._fields(rows))
+            except (ValueError, csv.Error):
+                pass  # A ragged row, a fault to explain, or a field above the module's limit.
+        try:
+            return list(map(self._fitted, self._fields(rows)))
+        except csv.Error:
+            return list(map(self._fitted, map(self.dialect.fields, rows)))
 
-    def _fitted(self, row: list[str]) -> dict[str, str]:
+    def _fields(self, rows: list[str]) -> Iterator[list[str]]:
+        """The fastest way is judged by a sample, since all three give the same fields."""
+        dialect, sample = self.dialect, rows[:32]
+        quote, delimiter = dialect.quote, dialect.delimiter
+        is_long = sum(map(len, sample)) >= len(sample) * LONG_ROW
+        is_dense = any(
+            quote and row.count(quote, 0, LONG_ROW) > _DENSE_QUOTES for row in sample[:1]
+        )
+        if (is_long and not is_dense) or not dialect.is_plain(rows):
+            return map(dialect.fields, rows)
+        if not quote:
+            return (row.rstrip("\r\n").split(delimiter) for row in rows)
+        parse = partial(csv.reader, delimiter=delimiter, quotechar=quote, strict=True)
+        if sum(quote in row for row in sample) > len(sample) * 0.7:
+            return parse(rows)
+        quoted = parse([row for row in rows if quote in row])
+        return (
+            next(quoted) if quote in row else row.rstrip("\r\n").split(delimiter) for row in rows
+        )
+
+    def _fitted(self, row: list[str]) -> _Record:
         names = self.names
         if len(row) != self.width and not self.allows_ragged:
             raise ValueError(
@@ -120,7 +151,7 @@ class RowCutter(Cutter):
         self._empty_starts = frozenset(b" \r\n" + table.dialect.delimiter.encode())
         self._held: list[bytes] = []
         self._held_size = 0
-        self._open = OpenRow(b"", in_quotes=False)
+        self._open = _BETWEEN_ROWS
 
     def feed(self, data: bytes) -> Iterator[Frames]:
         start = min(self._skip, len(data))
@@ -140,13 +171,10 @@ class RowCutter(Cutter):
     def _whole_rows(self, data: bytes) -> list[bytes]:
         """Scan on from the open row's stand-in, so that a long row is not scanned over again."""
         stand_in = self._open.stand_in
-        rows = self._dialect.rows(stand_in + data)
-        end = self._dialect.row_end(rows[-1])
+        rows, still_open = self._dialect.rows(stand_in + data)
         rows[0] = rows[0][len(stand_in) :]
-        if isinstance(end, OpenRow):
-            self._open, tail = end, [rows.pop()]
-        else:
-            self._open, tail = OpenRow(b"", in_quotes=False), []
+        self._open = still_open or _BETWEEN_ROWS
+        tail = [rows.pop()] if still_open else []
         if rows:
             rows[0] = b"".join([*self._held, rows[0]])
             self._held, self._held_size = [], 0

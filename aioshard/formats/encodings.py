@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import repeat
 from typing import Literal, TypeVar
 
 from aioshard.arguments import one_of
@@ -128,9 +129,8 @@ class TextFormat(Format[T]):
         return b"" if encoding == _canonical(self.encoding) else codecs.BOM_UTF8
 
     def _texts(self, encoding: str, frames: list[bytes]) -> list[str]:
-        errors = self.errors
         try:
-            return [frame.decode(encoding, errors) for frame in frames]
+            return list(map(bytes.decode, frames, repeat(encoding), repeat(self.errors)))
         except UnicodeError as error:
             raise self._undecodable(error) from None
 
