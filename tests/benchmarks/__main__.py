@@ -2,33 +2,43 @@
 
 import argparse
 import shlex
+import subprocess
 import sys
 
+from tests.benchmarks.job import ROOT
 from tests.benchmarks.jobs import JOBS
 from tests.benchmarks.race import command, race
 from tests.benchmarks.report import report
 
+# It has no peer, and prints a table of its own.
+SHUFFLE = [sys.executable, "-m", "tests.benchmarks.shuffle"]
+NAMES = [*JOBS, "shuffle"]
+
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
-    parser.add_argument("jobs", nargs="*", help=f"of {', '.join(JOBS)}; by default all")
+    parser.add_argument("jobs", nargs="*", help=f"of {', '.join(NAMES)}; by default all")
     parser.add_argument("--rounds", type=int, default=3, help="runs for each median (default 3)")
     parser.add_argument("--window", type=int, help="the peer's window, instead of a sweep")
     parser.add_argument(
         "--command", action="store_true", help="only print the command of one aioshard run"
     )
     arguments = parser.parse_args()
-    if unknown := set(arguments.jobs) - JOBS.keys():
-        parser.error(f"no job is called {min(unknown)}; choose from {', '.join(JOBS)}")
+    if unknown := set(arguments.jobs) - set(NAMES):
+        parser.error(f"no job is called {min(unknown)}; choose from {', '.join(NAMES)}")
     if arguments.rounds < 1 or (arguments.window is not None and arguments.window < 1):
         parser.error("--rounds and --window must be at least 1")
-    jobs = [JOBS[name] for name in arguments.jobs or JOBS]
+    names = arguments.jobs or NAMES
+    jobs = [JOBS[name] for name in names if name in JOBS]
     if arguments.command:
-        print(*(shlex.join(command(job)) for job in jobs), sep="\n")
+        for name in names:
+            print(shlex.join(command(JOBS[name]) if name in JOBS else SHUFFLE))
         return 0
     outcomes = [race(job, arguments.rounds, arguments.window) for job in jobs]
-    report(outcomes)
-    return 0 if all(outcome.met for outcome in outcomes) else 1
+    if outcomes:
+        report(outcomes)
+    shuffled = "shuffle" not in names or subprocess.run(SHUFFLE, cwd=ROOT).returncode == 0
+    return 0 if shuffled and all(outcome.met for outcome in outcomes) else 1
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import dataclass, fields
+from functools import partial
 from statistics import median
 
 from tests.benchmarks.job import ROOT, Job
@@ -14,10 +15,12 @@ from tests.benchmarks.stage import prepare, serve
 class Side:
     peer: bool
     window: int | None = None
+    gap: int = 0
 
     def label(self, job):
         library = (job.peer if self.peer else job.ours).partition(":")[0]
-        return f"{library} w={self.window}" if self.window else library
+        window = f" w={self.window}" if self.window else ""
+        return library + window + (f" gap={self.gap >> 10}K" if self.gap else "")
 
 
 OURS = Side(peer=False)
@@ -44,20 +47,37 @@ class Outcome:
     def ratio(self):
         return self.peer.seconds / self.ours.seconds
 
+    def targets(self):
+        """Each of the job's targets in words, and whether it is met."""
+        job, ours = self.job, self.ours
+        if job.min_ratio:
+            yield f"≥ {job.min_ratio}×", self.ratio >= job.min_ratio
+        if job.max_seconds:
+            yield f"≤ {job.max_seconds} s", ours.seconds <= job.max_seconds
+        if job.max_megabytes:
+            yield f"≤ {job.max_megabytes} MB", ours.megabytes <= job.max_megabytes
+        if job.max_requests:
+            yield f"≤ {job.max_requests} requests", ours.requests <= job.max_requests
+        if extra := job.max_extra_requests:
+            yield f"≤ +{extra:.0%} requests", ours.requests <= (1 + extra) * self.peer.requests
+
     @property
     def met(self):
-        fast = self.job.min_ratio is None or self.ratio >= self.job.min_ratio
-        lean = self.job.max_megabytes is None or self.ours.megabytes <= self.job.max_megabytes
-        return fast and lean
+        return all(met for _, met in self.targets())
 
 
 def race(job, rounds, window=None):
     folder = prepare(job.data)
     expected = job.expected(folder)  # This also brings the files into the page cache.
     windows = [window] if window and job.windows else job.windows or [None]
-    peers = [Side(peer=True, window=each) for each in windows]
+    gaps = job.gaps
+    if len(gaps) > 2:
+        # Trying every gap at every window would take minutes.
+        middle = partial(Side, True, windows[len(windows) // 2])
+        gaps = sorted(gaps, key=lambda gap: run(job, middle(gap), expected).seconds)[:2]
+    peers = [Side(True, each, gap) for gap in gaps for each in windows]
     if len(peers) > 2:
-        # One run is noisy, so the sweep's best two windows both race, and the better one stands.
+        # One run is noisy, so the sweep's best two settings both race, and the better one stands.
         peers = sorted(peers, key=lambda side: run(job, side, expected).seconds)[:2]
     turns = [[run(job, side, expected) for side in (OURS, *peers)] for _ in range(rounds)]
     ours, *theirs = map(medians, zip(*turns, strict=True))
@@ -77,6 +97,7 @@ def run(job, side, expected):
         words = [*command(job), "--store", json.dumps(options)]
         words += ["--peer"] if side.peer else []
         words += ["--window", str(side.window)] if side.window else []
+        words += ["--gap", str(side.gap)] if side.gap else []
         done = subprocess.run(words, cwd=ROOT, stdout=subprocess.PIPE, timeout=600)
         if done.returncode:
             sys.exit(f"{label}: the run failed with status {done.returncode}")
@@ -88,7 +109,7 @@ def run(job, side, expected):
         sys.exit(f"{label}: records, batches and digest are {tally}, not {expected}")
     late = result.pop("late_imports")
     note = f" (imported {len(late)} modules on the clock: {' '.join(late[:5])})" if late else ""
-    print(f"{label}: {result['seconds']:.2f} s{note}", file=sys.stderr)
+    print(f"{label}: {result['seconds']:.3f} s{note}", file=sys.stderr)
     return Figures(**result)
 
 

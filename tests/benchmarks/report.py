@@ -13,19 +13,19 @@ def report(outcomes):
     numbers = (Column(title, justify="right") for title in NUMBERS)
     table = Table("Job", "Reader", *numbers, "Target", "Verdict", box=rich.box.MARKDOWN)
     for outcome in outcomes:
-        job, size = outcome.job, outcome.size
-        targets = [f"≥ {job.min_ratio}×"] if job.min_ratio else []
-        targets += [f"≤ {job.max_megabytes} MB"] if job.max_megabytes else []
+        job = outcome.job
+        size = None if job.picks else outcome.size
+        targets = [words for words, _ in outcome.targets()]
         verdict = f"{outcome.ratio:.2f}×", ", ".join(targets), "met" if outcome.met else "MISSED"
         table.add_row(job.name, OURS.label(job), *cells(outcome.ours, size), *verdict)
         table.add_row("", outcome.peer_side.label(job), *cells(outcome.peer, size))
-    Console(width=160).print(table)
+    Console(width=180).print(table)
 
 
 def cells(figures, size):
     return (
-        f"{figures.seconds:.2f}",
-        f"{size / figures.seconds / 1e6:,.0f}",
+        f"{figures.seconds:.3f}",
+        f"{size / figures.seconds / 1e6:,.0f}" if size else "",
         f"{figures.cpu_seconds:.2f}",
         f"{figures.megabytes:,.0f}",
         f"{figures.requests:,.0f}",

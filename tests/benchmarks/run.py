@@ -17,11 +17,22 @@ from tests.benchmarks.jobs import JOBS
 
 
 class TimedTally(Tally):
-    """Notes when the last batch came, so that closing the client is not timed."""
+    """Notes when the last batch came, so that neither its check nor closing the client is timed."""
+
+    def __init__(self, job):
+        super().__init__(job.text_of, thorough=job.picks is not None)
+        self._time_opening = job.time_opening
+
+    def start(self):
+        self.began, self.cpu_before = time.perf_counter(), time.process_time()
+
+    def opened(self):
+        if not self._time_opening:
+            self.start()
 
     def add(self, records):
+        self.last, self.cpu_after = time.perf_counter(), time.process_time()
         super().add(records)
-        self.last = time.perf_counter()
 
 
 def isolate(ca_file):
@@ -39,11 +50,11 @@ def isolate(ca_file):
 
 async def measure(side, setting, tally):
     loaded = set(sys.modules)
-    began, cpu_before = time.perf_counter(), time.process_time()
+    tally.start()
     await side(setting, tally)
     return {
-        "seconds": tally.last - began,
-        "cpu_seconds": time.process_time() - cpu_before,
+        "seconds": tally.last - tally.began,
+        "cpu_seconds": tally.cpu_after - tally.cpu_before,
         "megabytes": peak_memory() / 1e6,
         "tally": tally.result(),
         "late_imports": sorted(sys.modules.keys() - loaded),
@@ -60,6 +71,7 @@ def main():
     parser.add_argument("job", choices=JOBS)
     parser.add_argument("--peer", action="store_true", help="run the peer")
     parser.add_argument("--window", type=int, help="the peer's window, if it has one")
+    parser.add_argument("--gap", type=int, default=0, help="the bytes that the peer merges across")
     parser.add_argument("--store", type=json.loads, help="a running store's storage options")
     arguments = parser.parse_args()
     job = JOBS[arguments.job]
@@ -77,8 +89,9 @@ def main():
 
             _, options = stack.enter_context(serve(job))
         isolate(options.get("verify"))
-        setting = Setting(f"{job.data.name}/", options, arguments.window, job.batch)
-        print(json.dumps(asyncio.run(measure(side, setting, TimedTally(job.text_of)))))
+        window, gap, picks = arguments.window, arguments.gap, job.picks and job.picks()
+        setting = Setting(f"{job.data.name}/", options, window, job.batch, gap, picks)
+        print(json.dumps(asyncio.run(measure(side, setting, TimedTally(job)))))
 
 
 if __name__ == "__main__":

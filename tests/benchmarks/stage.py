@@ -40,6 +40,8 @@ def serve(job):
         trustme.CA().cert_pem.write_to_path(SPARE_CA)
     with ExitStack() as stack:
         store = stack.enter_context(FarStore(BUCKET, **job.store))
+        for fault in job.faults:
+            store.inject(**fault)
         options = store.storage_options
         if job.tls:
             front = stack.enter_context(tls_front(store.endpoint))

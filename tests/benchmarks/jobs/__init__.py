@@ -1,3 +1,3 @@
-from tests.benchmarks.jobs import formats, lines
+from tests.benchmarks.jobs import formats, lines, rows
 
-JOBS = {job.name: job for module in (lines, formats) for job in module.JOBS}
+JOBS = {job.name: job for module in (lines, formats, rows) for job in module.JOBS}

@@ -26,3 +26,12 @@ async def records(setting, tally):
     async with aioshard.open(setting.folder) as reader:
         async for batch in reader.batches(setting.batch):
             tally.add(batch)
+
+
+async def rows(setting, tally):
+    options = setting.storage_options
+    spec = f"s3://data/{setting.prefix}" if options else setting.folder
+    async with aioshard.open_indexed(spec, storage_options=options) as table:
+        tally.opened()
+        for numbers in setting.picks:
+            tally.add(await table.get_many(numbers))

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+from contextlib import ExitStack
 from struct import Struct
 
 from fastcrc.crc32 import iscsi
@@ -48,3 +49,20 @@ def csv_rows(paths):
     for path in paths:
         with open(path, encoding="utf-8", newline="") as file:
             yield from csv.DictReader(file)
+
+
+async def rows(setting, tally):
+    paths = sorted(setting.folder.glob("*.tsv"))
+    offsets = [list(map(int, path.with_suffix(".lineidx").read_bytes().split())) for path in paths]
+    each = len(offsets[0])
+    with ExitStack() as stack:
+        files = [stack.enter_context(open(path, "rb")) for path in paths]
+        tally.opened()
+        for numbers in setting.picks:
+            found = []
+            for number in numbers:
+                shard, row = divmod(number, each)
+                file = files[shard]
+                file.seek(offsets[shard][row])
+                found.append(file.readline()[:-1].decode().split("\t"))
+            tally.add(found)
