@@ -2,7 +2,7 @@
 
 from aioshard import formats, specs, sync
 from aioshard.batching import ByCount, MultiRecord, Payload, SingleRecord
-from aioshard.client import Client, ClientOptions, ls, mix, open
+from aioshard.client import Client, ClientOptions, build_index, ls, mix, open, open_indexed
 from aioshard.errors import (
     AccessError,
     AioshardError,
@@ -20,6 +20,7 @@ from aioshard.protocols import AsyncSource, AsyncSplitter, BatchStrategy, Feed, 
 from aioshard.reading.reader import Reader
 from aioshard.shard import Directory, Position, Shard
 from aioshard.specs.manifest import Manifest
+from aioshard.table.table import Table
 
 __version__ = "0.1.0"
 
@@ -50,11 +51,14 @@ __all__ = [
     "SpecError",
     "SplitContext",
     "StateError",
+    "Table",
     "UnavailableError",
+    "build_index",
     "formats",
     "ls",
     "mix",
     "open",
+    "open_indexed",
     "specs",
     "sync",
 ]

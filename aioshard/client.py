@@ -6,7 +6,7 @@ from typing import Any, Self, TypedDict, Unpack, cast
 from aioshard.arguments import Size
 from aioshard.fetch import Fetcher, Retry
 from aioshard.plan.state import Saved
-from aioshard.protocols import AsyncSource
+from aioshard.protocols import AsyncSource, AsyncSplitter
 from aioshard.reading.mixing import Mix, Until
 from aioshard.reading.options import ReadOptions
 from aioshard.reading.reader import Reader
@@ -15,6 +15,9 @@ from aioshard.reading.session import Session
 from aioshard.resolve import check_spec, resolve
 from aioshard.shard import Shard
 from aioshard.specs.manifest import Spec
+from aioshard.table import building
+from aioshard.table.options import Path, TableOptions
+from aioshard.table.table import Table
 
 
 class ClientOptions(TypedDict, total=False):
@@ -23,17 +26,23 @@ class ClientOptions(TypedDict, total=False):
     memory: Size
     concurrency: int | None
     retry: Retry
+    hedge: bool
 
 
 class OpenOptions(ReadOptions, ClientOptions, total=False):
     pass
 
 
-def divide_options(options: OpenOptions) -> tuple[ClientOptions, ReadOptions]:
+class OpenIndexedOptions(TableOptions, ClientOptions, total=False):
+    pass
+
+
+def divide_options(options: Mapping[str, Any]) -> tuple[ClientOptions, Any]:
+    """Those of the client, and the others."""
     names = ClientOptions.__annotations__
     return (
         cast(ClientOptions, {name: value for name, value in options.items() if name in names}),
-        cast(ReadOptions, {name: value for name, value in options.items() if name not in names}),
+        {name: value for name, value in options.items() if name not in names},
     )
 
 
@@ -45,7 +54,8 @@ async def list_shards(runtime: Runtime, spec: Spec, missing_ok: bool) -> list[Sh
 class Client:
     """Holds connections, credentials and the memory budget for any number of readers.
 
-    The options are `storage_options`, `sources`, `memory="256MiB"`, `concurrency` and `retry`.
+    The options are `storage_options`, `sources`, `memory="256MiB"`, `concurrency`, `retry` and
+    `hedge`.
     Closing the client closes its readers.
     """
 
@@ -70,6 +80,22 @@ class Client:
         """A reader of the spec's records. Nothing is fetched until it is entered or read."""
         return Reader(Session(self._runtime, spec, options, owns_runtime=False))
 
+    def open_indexed(self, spec: Spec, **options: Unpack[TableOptions]) -> Table[Any]:
+        """A table of the spec's rows. Its indexes are found when it is entered or awaited."""
+        return Table(self._runtime, spec, options, owns_runtime=False)
+
+    async def build_index(
+        self,
+        spec: Spec,
+        *,
+        kind: str = "auto",
+        target: Path | None = None,
+        overwrite: bool = False,
+        format: str | AsyncSplitter[Any] = "auto",
+    ) -> list[str]:
+        """Write each shard's index, beside it or in `target`. Gives the URLs written."""
+        return await building.build_index(self._runtime, spec, kind, target, overwrite, format)
+
 
 async def ls(spec: Spec, missing_ok: bool = False, **options: Unpack[ClientOptions]) -> list[Shard]:
     """`Client.ls` with a client of its own."""
@@ -81,6 +107,28 @@ def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
     """`Client.open` with a client of its own, which closes with the reader."""
     for_client, for_reader = divide_options(options)
     return Reader(Session(Runtime(**for_client), spec, for_reader, owns_runtime=True))
+
+
+def open_indexed(spec: Spec, **options: Unpack[OpenIndexedOptions]) -> Table[Any]:
+    """`Client.open_indexed` with a client of its own, which closes with the table."""
+    for_client, for_table = divide_options(options)
+    return Table(Runtime(**for_client), spec, for_table, owns_runtime=True)
+
+
+async def build_index(
+    spec: Spec,
+    *,
+    kind: str = "auto",
+    target: Path | None = None,
+    overwrite: bool = False,
+    format: str | AsyncSplitter[Any] = "auto",
+    **options: Unpack[ClientOptions],
+) -> list[str]:
+    """`Client.build_index` with a client of its own."""
+    async with Client(**options) as client:
+        return await client.build_index(
+            spec, kind=kind, target=target, overwrite=overwrite, format=format
+        )
 
 
 def mix(

@@ -57,6 +57,30 @@ class WritableSource(Protocol):
         """It appears whole or not at all. Without `overwrite`, a taken name is an `ExistsError`."""
 
 
+class Upload(Protocol):
+    """A large file on its way. Every call is safe to repeat, and nothing shows before `publish`."""
+
+    in_order: bool
+    """Whether each part must have arrived before the next is sent."""
+
+    async def put_part(self, number: int, offset: int, data: bytes, /, *, last: bool) -> None:
+        """Parts count from 0. All but the last are whole mebibytes, and at least 8 of them."""
+
+    async def publish(self, *, overwrite: bool) -> None: ...
+
+    async def abort(self) -> None: ...
+
+
+@runtime_checkable
+class UploadingSource(WritableSource, Protocol):
+    """A private ability: all that a writer needs."""
+
+    async def begin_upload(self, url: str, /) -> Upload: ...
+
+    async def delete(self, url: str, /) -> None:
+        """A name that does not exist is no error."""
+
+
 @runtime_checkable
 class NearSource(Protocol):
     """A private ability of a store so near that a trip to a thread costs more than a read."""

@@ -58,6 +58,13 @@ class UnpinnedShard(Shard):
     __slots__ = ()
 
 
+def pinned(shard: Shard) -> Shard:
+    """The shard, or a copy of it, whose reads all meet one version."""
+    if shard.version is not None:
+        return shard
+    return UnpinnedShard(shard.url, size=shard.size, name=shard.name, seekable=shard.seekable)
+
+
 def check_unchanged(shard: Shard, *, size: int | None, version: str | None) -> None:
     """Compare a shard with what the store says now; `None` stands for what it does not say."""
     if version is not None and shard.version is None and isinstance(shard, UnpinnedShard):

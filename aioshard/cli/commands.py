@@ -123,6 +123,47 @@ def count(
     write(lines([str(reader.stats.records)]))
 
 
+@app.command()
+def index(
+    specs: Specs,
+    kind: Annotated[
+        str, typer.Option(help="lineidx or lineidx.8b for lines; by default the format's usual.")
+    ] = "auto",
+    target: Annotated[
+        str | None, typer.Option(help="A file or folder for the index; by default beside the data.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace indexes.")] = False,
+    format: Format = "auto",
+    option: Storage = None,
+) -> None:
+    """Write each shard's index, and print its URL."""
+    written = aioshard.sync.build_index(
+        specs,
+        kind=kind,
+        target=target,
+        overwrite=overwrite,
+        format=format,
+        storage_options=storage_options(option),
+    )
+    write(lines(map(redact, written)))
+
+
+# A negative row would otherwise be taken for an option.
+@app.command(context_settings={"ignore_unknown_options": True})
+def get(
+    spec: Annotated[str, typer.Argument(metavar="SPEC", help="The shards.", show_default=False)],
+    rows: Annotated[list[int], typer.Argument(metavar="ROW", help="Row numbers, from 0.")],
+    format: Format = "auto",
+    index: Annotated[str | None, typer.Option(help="A file or folder that has the index.")] = None,
+    option: Storage = None,
+) -> None:
+    """Print rows by number."""
+    with aioshard.sync.open_indexed(
+        spec, format=format, index=index, storage_options=storage_options(option)
+    ) as table:
+        write(renderer(format, table.shards)(table.get_many(rows)))
+
+
 def _open(
     specs: list[str],
     format: str,

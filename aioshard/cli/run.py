@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from typing import NoReturn
 
 import typer
@@ -14,6 +15,7 @@ _INTERRUPTED = 130
 
 
 def main() -> NoReturn:
+    warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
     try:
         command = typer.main.get_command(app)
         status = command.main(sys.argv[1:], prog_name="aioshard", standalone_mode=False)
@@ -33,7 +35,7 @@ def _describe(error: Exception) -> str:
     # The class of a usage error is private to typer, and differs between its releases.
     if hasattr(error, "format_message"):
         text = f"{error.format_message()} See 'aioshard --help'."
-    elif isinstance(error, OSError | ValueError):
+    elif isinstance(error, OSError | ValueError | IndexError):
         text = str(error)
     else:
         text = f"{type(error).__name__}: {error}"

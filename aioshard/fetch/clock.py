@@ -4,8 +4,8 @@ import asyncio
 import time
 from typing import Protocol
 
-_TICK = 0.02  # Seconds between looks at the requests in flight.
-_LONGEST_STEP = 2 * _TICK  # Of a longer gap between ticks, the rest was the loop's fault.
+_TICK = 0.01  # Seconds between looks at the requests in flight.
+_LONGEST_STEP = 3 * _TICK  # Of a longer gap between ticks, the rest was the loop's fault.
 _LOAD_SECONDS = 0.08  # Longer than a round trip, whose wait and work both belong in a sample.
 
 

@@ -91,6 +91,19 @@ class Gate:
         self._queues.setdefault(owner, deque()).append(ticket)
         return ticket
 
+    async def redeem(self, ticket: asyncio.Future[None]) -> None:
+        try:
+            await ticket
+        except asyncio.CancelledError:
+            if not ticket.cancelled():
+                self.leave()
+            raise
+
+    async def wait_for_slot(self, owner: object) -> None:
+        if (ticket := self.enter(owner)) is not None:
+            self.hurry(ticket)
+            await self.redeem(ticket)
+
     def hurry(self, ticket: asyncio.Future[None]) -> None:
         self._urgent.append(ticket)
 

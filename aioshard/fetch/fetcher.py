@@ -1,20 +1,28 @@
 """A client's way to its stores."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import aclosing
+from typing import TypeVar
 
-from aioshard.errors import UnavailableError
+from aioshard.arguments import MIB
+from aioshard.errors import ExistsError, SpecError, UnavailableError
 from aioshard.fetch.budget import Budget
 from aioshard.fetch.clock import Clock
 from aioshard.fetch.concurrency import Gate
+from aioshard.fetch.hedging import Hedging
 from aioshard.fetch.requests import Counters, Request, Retry, Store
-from aioshard.fetch.transfer import Transfer, adapted
-from aioshard.protocols import PagedSource
+from aioshard.fetch.transfer import UNLIMITED, Transfer, adapted
+from aioshard.protocols import NearSource, PagedSource, WritableSource
 from aioshard.shard import Directory, Shard
 from aioshard.sources import Sources
-from aioshard.tasks import gather
+from aioshard.tasks import Tasks, gather
 
-_UNLIMITED = 1 << 62
+X = TypeVar("X", bound=Transfer)
+
+# glibc maps and unmaps each large block, at a page fault for every 4 KiB, until it has seen a
+# larger one freed. It learns from blocks of under 32 MiB.
+_LARGE_BLOCK = 31 * MIB
+_SLOWEST_UPLOAD = 100_000  # Bytes a second. An upload is silent until it ends.
 
 Page = Iterable[Shard | Directory]
 Entries = dict[tuple[type, str], Shard | Directory]
@@ -24,12 +32,15 @@ class Stores:
     """What all the readers of one client share."""
 
     def __init__(
-        self, sources: Sources, *, memory: int, concurrency: int | None, retry: Retry
+        self, sources: Sources, *, memory: int, concurrency: int | None, retry: Retry, hedge: bool
     ) -> None:
+        bytes(_LARGE_BLOCK)  # Freed at once, and never touched.
         self.budget = Budget(memory)
         self.retry = retry
         self._sources = sources
         self._concurrency = concurrency
+        self._hedge = hedge
+        self._tasks = Tasks()
         self._clock = Clock()
         self._stores: dict[int, Store] = {}
 
@@ -37,12 +48,21 @@ class Stores:
         source = self._sources.for_url(url)
         store = self._stores.get(id(source))
         if store is None:
-            can_stall = getattr(source, "can_stall", True)
-            store = Store(source, Gate(self._concurrency), self._clock, self.retry, can_stall)
+            store = Store(
+                source,
+                Gate(self._concurrency),
+                self._clock,
+                self.retry,
+                can_stall=getattr(source, "can_stall", True),
+                is_near=isinstance(source, NearSource),
+                hedging=Hedging() if self._hedge else None,
+                tasks=self._tasks,
+            )
             self._stores[id(source)] = store
         return store
 
     async def aclose(self) -> None:
+        await self._tasks.aclose()
         self._clock.stop()
         await self._sources.aclose()
 
@@ -81,13 +101,49 @@ class Fetcher:
         end = min((each for each in (stop, shard.size) if each is not None), default=None)
         if end is not None and start >= end:
             return b""
-        transfer = Transfer(shard, start, end, _UNLIMITED)
+
+        def make(each: Shard) -> Transfer:
+            return Transfer(each, start, stop if each.size is None else end, UNLIMITED)
+
+        transfer = await self.complete(shard, make)
+        return b"".join(transfer.chunks)[: None if stop is None else stop - start]
+
+    async def complete(self, shard: Shard, make: Callable[[Shard], X]) -> X:
+        """Run a transfer in this task, and another if the store needs it made otherwise."""
+        transfer = make(shard)
         await transfer.run(self.stores.of, self.counters)
         if (other := adapted(shard, transfer.error)) is not None:
-            return await self.read_range(other, start, stop)
+            return await self.complete(other, make)
         if transfer.error is not None:
             raise transfer.error
-        return b"".join(transfer.chunks)[: None if stop is None else stop - start]
+        return transfer
+
+    def check_writable(self, url: str) -> WritableSource:
+        source = self.stores.of(url).source
+        if not isinstance(source, WritableSource):
+            raise SpecError("this store cannot be written to; name another target", url=url)
+        return source
+
+    async def put(self, url: str, data: bytes, *, overwrite: bool) -> None:
+        source, request, attempts = self.check_writable(url), self._request(url), 0
+        request.allow_silence(len(data) / _SLOWEST_UPLOAD)
+
+        async def attempt() -> None:
+            nonlocal attempts
+            attempts += 1
+            await source.put(url, data, overwrite=overwrite)
+
+        try:
+            await request.run(attempt)
+        except ExistsError:
+            # An attempt whose answer was lost may have been the one that took the name.
+            if attempts == 1 or not await self._holds(url, data):
+                raise
+
+    async def _holds(self, url: str, data: bytes) -> bool:
+        found = await self.stat(url)
+        same_size = isinstance(found, Shard) and found.size == len(data)
+        return same_size and isinstance(found, Shard) and await self.read_all(found) == data
 
     def _request(self, url: str) -> Request:
         request = Request(self.stores.of(url), url, self.counters)

@@ -22,11 +22,13 @@ G = TypeVar("G")
 
 _FIRST_WINDOW = 4 * MIB  # All that a caller who wants a few records pays for.
 _MODEST_WINDOW = 160 * MIB  # Fills a link of 10 Gbit/s at 30 ms. Beyond it, growth must be needed.
+_MODEST_NEAR_WINDOW = 20 * MIB  # For local files, which are best cut while still in the cache.
 _MODEST_STREAMS = 288  # The same for small shards, where requests count and not bytes.
 _REFILL_SHARE = 32  # The window is topped up when this fraction of it is free.
 _TASTE = 3 * MIB  # Consumed before the window grows. Smaller steps would each cost a round trip.
 _FASTEST_GROWTH = 1.0  # Bytes of window gained for each byte consumed.
 _PARTS_IN_WINDOW = 20  # Connections that a large shard gets; one gives about 90 MB/s.
+_NEAR_PARTS_IN_WINDOW = 5
 _SMALLEST_PART = 256 * KIB
 _LARGEST_PART = 8 * MIB  # Beyond this, the wait for the first byte no longer matters.
 _SMALLEST_STRIDE = 64 * KIB
@@ -145,6 +147,7 @@ class ReadAhead(Generic[G]):
         self._window = _FIRST_WINDOW
         self._grow_until = self._streams_begun = 0
         self._growth = 0.0
+        self._all_local = True
         self._load: Load | None = None
         self._budget.join(self)
 
@@ -177,7 +180,8 @@ class ReadAhead(Generic[G]):
 
     def part_size(self, streams: int) -> int:
         share = self._budget.share
-        size = max(_SMALLEST_PART, min(self._window, share) // _PARTS_IN_WINDOW)
+        parts = _NEAR_PARTS_IN_WINDOW if self._all_local else _PARTS_IN_WINDOW
+        size = max(_SMALLEST_PART, min(self._window, share) // parts)
         return max(_SMALLEST_STRIDE, min(size, share // (4 * streams), _LARGEST_PART))
 
     def refill(self) -> None:
@@ -253,7 +257,8 @@ class ReadAhead(Generic[G]):
     def consume(self, size: int) -> None:
         self.consumed += size
         if _TASTE < self.consumed <= self._grow_until and self._window < self._budget.share:
-            modest = min(_MODEST_WINDOW, _MODEST_STREAMS * self.consumed // self._streams_begun)
+            most = _MODEST_NEAR_WINDOW if self._all_local else _MODEST_WINDOW
+            modest = min(most, _MODEST_STREAMS * self.consumed // self._streams_begun)
             self._window = max(modest, self._window + int(self._growth * size))
 
     def _open_streams(self) -> list[list[Stream]]:
@@ -265,6 +270,7 @@ class ReadAhead(Generic[G]):
             return False
         group, spans = following
         streams = [Stream(self, *span) for span in spans]
+        self._all_local = self._all_local and not any("://" in each.shard.url for each in streams)
         self._budget.charge(self, _STREAM_COST * (len(streams) + 1))
         self._coming.append((group, streams))
         self._unplanned.append(streams)

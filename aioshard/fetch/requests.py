@@ -3,15 +3,18 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from aioshard.arguments import seconds, whole_number
 from aioshard.errors import RangeIgnoredError, UnavailableError
 from aioshard.fetch.clock import Clock
 from aioshard.fetch.concurrency import Gate
+from aioshard.fetch.hedging import Hedging
 from aioshard.protocols import AsyncSource
+from aioshard.tasks import Tasks
 
 T = TypeVar("T")
 
@@ -20,6 +23,7 @@ _jitter = random.SystemRandom()  # Leaves the caller's seeded generator alone.
 
 _FIRST_BACKOFF = 0.1  # Seconds, doubling: eight attempts span about ten, a server's restart.
 _LONGEST_BACKOFF = 10.0
+_PATIENCE_IN_BODY = 4  # Times that for a first byte: connections take turns on a full link.
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,7 @@ class Counters:
     bytes: int = 0
     requests: int = 0
     retries: int = 0
+    hedges: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,14 +64,37 @@ class Store:
     retry: Retry
     can_stall: bool
     """A quiet pipe is just quiet, and reading it again would lose what it had given."""
+    is_near: bool
+    hedging: Hedging | None
+    tasks: Tasks
 
 
 class Request:
-    """Repeats an attempt until it succeeds. The attempt reports what it `heard` on the way."""
+    """Repeats an attempt until it succeeds. The attempt reports what it `heard` on the way.
+
+    A hedge is the same attempt, made again in a task of its own. Whichever is first to hear
+    something goes on, and the other is cancelled.
+    """
 
     __slots__ = (
-        "_counters", "_failures", "_has_slot", "_heard_at", "_lost", "_progress_at", "_received",
-        "_stalled", "_task", "_ticket", "_urgent", "_url", "store",
+        "_answers_before",
+        "_attempt",
+        "_counters",
+        "_failures",
+        "_grace",
+        "_has_slot",
+        "_heard_at",
+        "_hedge",
+        "_hedge_won",
+        "_interrupted",
+        "_lost",
+        "_progress_at",
+        "_received",
+        "_task",
+        "_ticket",
+        "_urgent",
+        "_url",
+        "store",
     )  # fmt: skip
 
     def __init__(self, store: Store, url: str, counters: Counters) -> None:
@@ -75,9 +103,12 @@ class Request:
         self._counters = counters
         self._ticket: asyncio.Future[None] | None = None
         self._task = asyncio.current_task()
-        self._urgent = self._has_slot = self._stalled = False
-        self._failures = self._received = 0
+        self._urgent = self._has_slot = self._interrupted = self._hedge_won = False
+        self._attempt: Callable[[], Awaitable[Any]] | None = None
+        self._hedge: asyncio.Task[Any] | None = None
+        self._failures = self._received = self._answers_before = 0
         self._heard_at = self._progress_at = 0.0
+        self._grace = 0.0
         self._lost = 0.0  # Seconds without progress before `_progress_at`.
 
     def hurry(self) -> None:
@@ -87,11 +118,22 @@ class Request:
             if self._ticket is not None:
                 self.store.gate.hurry(self._ticket)
 
+    def allow_silence(self, seconds: float) -> None:
+        """Each attempt may be silent this much longer."""
+        self._grace = seconds
+
     def heard(self, size: int, *, progress: bool) -> None:
+        now = self.store.clock.now()
+        if (hedging := self.store.hedging) is not None and self._attempt is not None:
+            if not self._received:
+                hedging.answered(now - self._heard_at)
+            hedging.forget(self)
+            if self._hedge is not None and not self._hedge_won:
+                self._settle_race(self._hedge)
         self._received += size
         self._counters.bytes += size
         # Bytes that are read again and discarded are no progress, but their time is not lost.
-        self._heard_at = self._progress_at = self.store.clock.now()
+        self._heard_at = self._progress_at = now
         if progress:
             self._failures, self._lost = -1, 0.0
 
@@ -101,38 +143,87 @@ class Request:
         await until
         await self._enter()
 
-    async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def run(self, attempt: Callable[[], Awaitable[T]], *, hedged: bool = False) -> T:
         while True:
             await self._enter()
             self._counters.requests += 1
             self._received, throttled = 0, False
+            self._attempt = attempt if hedged else None
             try:
-                return await attempt()
+                try:
+                    return await attempt()
+                except asyncio.CancelledError:
+                    if not (self._hedge_won and self._hedge and self._was_interrupted()):
+                        raise
+                    result: T = await self._hedge
+                    return result
             except RangeIgnoredError:
                 raise
             except UnavailableError as error:
                 failure, throttled = error, error.throttled
             except asyncio.CancelledError:
-                if not (self._stalled and self._task and self._task.uncancel() == 0):
+                if not self._was_interrupted():
                     raise
                 failure = UnavailableError("the store stopped answering")
             finally:
-                if self._has_slot:
-                    self.store.gate.record(self._received, throttled=throttled)
-                self._leave()
+                self._end_attempt(throttled)
             await asyncio.sleep(self._backoff(failure))
             self._counters.retries += 1
             self._urgent = True
 
     def check(self, now: float, /) -> None:
-        retry = self.store.retry
-        overdue = (
-            now - self._heard_at > retry.stall
-            or now - self._progress_at + self._lost > retry.give_up_after
-        )
-        if overdue and self._task and not self._stalled:
-            self._stalled = True
+        retry, hedging, silence = self.store.retry, self.store.hedging, now - self._heard_at
+        if silence > retry.stall or now - self._progress_at + self._lost > retry.give_up_after:
+            self._interrupt()
+        elif hedging and self._attempt and silence > hedging.usual and self._hedge is None:
+            hedging.is_late(self)
+            patience = hedging.patience * (_PATIENCE_IN_BODY if self._received else 1)
+            if silence > patience and hedging.allows(time.monotonic(), self._answers_before):
+                hedging.spend()
+                self._hedge = self.store.tasks.spawn(self._run_hedge(self._attempt))
+
+    async def _run_hedge(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        await self.store.gate.wait_for_slot(self._counters)
+        try:
+            self._counters.requests += 1
+            self._counters.hedges += 1
+            return await attempt()
+        except UnavailableError as error:
+            if error.throttled and self.store.hedging:
+                self.store.hedging.throttled(time.monotonic())
+            raise
+        finally:
+            self.store.gate.leave()
+
+    def _settle_race(self, hedge: asyncio.Task[Any]) -> None:
+        if asyncio.current_task() is hedge:
+            self._hedge_won = True
+            self._interrupt()
+        else:
+            hedge.cancel()
+            self._hedge = None
+
+    def _interrupt(self) -> None:
+        if self._task and not self._interrupted:
+            self._interrupted = True
             self._task.cancel()
+
+    def _was_interrupted(self) -> bool:
+        """Whether the cancellation was ours alone."""
+        ours, self._interrupted = self._interrupted, False
+        return ours and self._task is not None and self._task.uncancel() == 0
+
+    def _end_attempt(self, throttled: bool) -> None:
+        if self._hedge is not None:
+            self._hedge.cancel()
+        self._hedge, self._hedge_won, self._attempt = None, False, None
+        if (hedging := self.store.hedging) is not None:
+            hedging.forget(self)
+            if throttled:
+                hedging.throttled(time.monotonic())
+        if self._has_slot:
+            self.store.gate.record(self._received, throttled=throttled)
+        self._leave()
 
     async def _enter(self) -> None:
         gate = self.store.gate
@@ -140,16 +231,12 @@ class Request:
             self._ticket = ticket
             if self._urgent:
                 gate.hurry(ticket)
-            try:
-                await ticket
-            except asyncio.CancelledError:
-                if not ticket.cancelled():
-                    gate.leave()
-                raise
-            finally:
-                self._ticket = None
-        self._has_slot, self._stalled = True, False
-        self._heard_at = self._progress_at = self.store.clock.now()
+            await gate.redeem(ticket)
+            self._ticket = None
+        self._has_slot, self._interrupted = True, False
+        self._heard_at = self._progress_at = self.store.clock.now() + self._grace
+        if self.store.hedging is not None:
+            self._answers_before = self.store.hedging.answers
         if self.store.can_stall:
             self.store.clock.watch(self)
 
@@ -163,7 +250,7 @@ class Request:
         """The seconds to wait before the next attempt. Raises if there is to be none."""
         retry = self.store.retry
         self._failures += 1
-        self._lost += self.store.clock.now() - self._progress_at
+        self._lost += max(0.0, self.store.clock.now() - self._progress_at)
         left = retry.give_up_after - self._lost
         if self._failures >= retry.attempts or left <= 0:
             tries = "1 attempt" if self._failures <= 1 else f"{self._failures} attempts"

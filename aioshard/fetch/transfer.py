@@ -13,6 +13,8 @@ from aioshard.errors import DecompressedError, RangeIgnoredError, UnavailableErr
 from aioshard.fetch.requests import Counters, Request, Store
 from aioshard.shard import Shard, changed
 
+UNLIMITED = 1 << 62
+
 
 def reads_in_one_pass(shard: Shard) -> bool:
     return shard.size is None or not shard.seekable
@@ -46,8 +48,10 @@ class Transfer:
             self._request = request = Request(store_of(self.shard.url), self.shard.url, counters)
             if self._urgent:
                 request.hurry()
-            receive = self._receive_whole if reads_in_one_pass(self.shard) else self._receive_range
-            await request.run(lambda: receive(request))
+            if reads_in_one_pass(self.shard):
+                await request.run(lambda: self._receive_whole(request))
+            else:
+                await request.run(lambda: self._receive_range(request), hedged=True)
         except Exception as error:
             self.error, self.failed_at = error, time.monotonic()
         except asyncio.CancelledError:
@@ -88,9 +92,11 @@ class Transfer:
         if self._position == stop:
             return
         whole = self._position == 0 and stop == shard.size
-        chunks = request.store.source.read(shard, self._position, None if whole else stop)
+        chunks = request.store.source.read(shard, at := self._position, None if whole else stop)
         async with aclosing(chunks):
             async for chunk in chunks:
+                if at != self._position:  # It lost to a hedge, and ignored being cancelled.
+                    raise self._cut_short(at)
                 if self._position + len(chunk) > stop:
                     if whole:
                         raise changed(shard)
@@ -98,6 +104,7 @@ class Transfer:
                 if chunk:
                     request.heard(len(chunk), progress=True)
                     self._deliver(chunk)
+                    at = self._position
         if self._position < stop:
             raise self._cut_short(self._position)
 

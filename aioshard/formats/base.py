@@ -149,6 +149,10 @@ class Format(ABC, Generic[T]):
         """Whether a cutter can start at a record in the middle of this plain shard."""
         return True
 
+    def _row_decoder(self) -> Decode:
+        """Decodes the frames of a format that has an index, with no look at the shard's head."""
+        return unchanged
+
     def _header(self, context: SplitContext, head: bytes) -> tuple[str, ...] | None:
         """The column names that the shard declares, on which all shards must agree."""
         return None

@@ -13,7 +13,6 @@ from aioshard.arguments import one_of
 from aioshard.errors import CorruptError
 from aioshard.formats.base import Cutter, Extent, Format, Frames
 from aioshard.formats.lines import has_line_head
-from aioshard.formats.strangers import refuse_by_signature
 from aioshard.protocols import SplitContext
 
 T = TypeVar("T")
@@ -94,7 +93,6 @@ class TextFormat(Format[T]):
         make: Callable[[str, Extent], Cutter],
     ) -> Cutter:
         """Put what the encoding needs before the cutter that `make` gives for an encoding."""
-        refuse_by_signature(head, context.shard.url)
         encoding, mark = self._encoding_of(head)
         if extent.start == 0:
             self._refuse_unmarked(context, head)

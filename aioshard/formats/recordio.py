@@ -11,7 +11,7 @@ from struct import Struct
 from typing import Any, Literal
 
 from aioshard.arguments import one_of
-from aioshard.formats.base import Cutter, Extent, Format, too_long, unchanged
+from aioshard.formats.base import Cutter, Decode, Extent, Format, too_long, unchanged
 from aioshard.formats.payloads import decode_sagemaker_records
 from aioshard.formats.tape import Steps, Tape, TapeCutter, TapeFrames
 from aioshard.protocols import SplitContext
@@ -125,6 +125,8 @@ class RecordIO(Format[Any]):
     def _recognises(self, head: bytes) -> bool:
         return head.startswith(_MAGIC)
 
+    def _row_decoder(self) -> Decode:
+        return unchanged if self.payload == "bytes" else decode_sagemaker_records
+
     def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter:
-        decode = unchanged if self.payload == "bytes" else decode_sagemaker_records
-        return TapeCutter(context, extent, _read, _Records, decode)
+        return TapeCutter(context, extent, _read, _Records, self._row_decoder())

@@ -36,6 +36,9 @@ class LineFormat(TextFormat[T]):
             )
         return None
 
+    def _row_decoder(self) -> Decode:
+        return _decoder(self, self._encoding_of(b"")[0])
+
     def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter:
         def make(encoding: str, inner: Extent) -> Cutter:
             decode = _decoder(self, encoding)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from fastcrc.crc32 import iscsi as crc32c
 
 from aioshard.arguments import one_of
-from aioshard.formats.base import Cutter, Extent, Format, too_long, unchanged
+from aioshard.formats.base import Cutter, Decode, Extent, Format, too_long, unchanged
 from aioshard.formats.payloads import decode_examples
 from aioshard.formats.tape import Steps, Tape, TapeCutter, TapeFrames
 from aioshard.protocols import SplitContext
@@ -109,6 +109,8 @@ class TFRecord(Format[Any]):
     def _recognises(self, head: bytes) -> bool:
         return len(head) >= _HEADER.size and _declared_length(head[: _HEADER.size]) is not None
 
+    def _row_decoder(self) -> Decode:
+        return unchanged if self.payload == "bytes" else decode_examples
+
     def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter:
-        decode = unchanged if self.payload == "bytes" else decode_examples
-        return TapeCutter(context, extent, _read, _Records, decode)
+        return TapeCutter(context, extent, _read, _Records, self._row_decoder())

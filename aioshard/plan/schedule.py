@@ -2,13 +2,11 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from aioshard.plan.chance import Permutation
-from aioshard.plan.dealing import Even, deal_pieces, deal_records
+from aioshard.plan.dealing import deal_pieces, deal_records
+from aioshard.plan.epochs import Epochs, Order
 from aioshard.plan.pieces import Piece, Pieces
 from aioshard.plan.progress import Cursor, Mark, Progress, Task
 
@@ -18,20 +16,6 @@ _LARGEST_GROUP = 128
 
 _UNTOUCHED = Cursor()
 _BEGINNING, _MIDWAY = Mark(None, 0), Mark(None, None)
-
-
-@dataclass(frozen=True, slots=True)
-class Order:
-    """The options that decide which records a rank gets, and when."""
-
-    epochs: int | None = 1
-    start_epoch: int = 0
-    shuffle: bool = False
-    seed: int = 0
-    shuffle_buffer: int = 0
-    rank: int = 0
-    world_size: int = 1
-    even: Even | None = None
 
 
 class Step(NamedTuple):
@@ -58,30 +42,20 @@ class Step(NamedTuple):
         return _MIDWAY if self.pieces[index].start else _BEGINNING
 
 
-class Schedule:
+class Schedule(Epochs):
     def __init__(self, pieces: Pieces, order: Order) -> None:
+        super().__init__(len(pieces), order, "pieces")
         self.pieces = pieces
-        self.order = order
-        self._permutation = lru_cache(maxsize=2)(
-            lambda epoch: Permutation(len(pieces), "pieces", order.seed, epoch)
-        )
         self._counted: tuple[int, Sequence[int]] | None = None
 
-    def beginning(self) -> Progress:
-        return Progress((), self.order.start_epoch)
-
     def walk(self, progress: Progress) -> Iterator[Step]:
-        order = self.order
-        todo, fresh = progress
-        end = float("inf") if order.epochs is None else order.start_epoch + order.epochs
-        while (todo[0].epoch if todo else fresh) < end:
-            if not todo:
-                todo, fresh = self._share(fresh, order.rank, order.world_size), fresh + 1
-            if not todo:
-                yield Step(Task(fresh - 1, 0, 0), Cursor(), [], Progress((), fresh))
-                continue
-            group, pieces, todo = (self._mixed if order.shuffle else self._in_a_row)(todo)
-            yield Step(group, group.cursor or _UNTOUCHED, pieces, Progress(todo, fresh))
+        first_group = self._mixed if self.order.shuffle else self._in_a_row
+        while (dealt := self.dealt(progress)) is not None:
+            todo, fresh = dealt
+            empty = todo[0].low == todo[0].high
+            group, pieces, todo = (todo[0], [], todo[1:]) if empty else first_group(todo)
+            progress = Progress(todo, fresh)
+            yield Step(group, group.cursor or _UNTOUCHED, pieces, progress)
 
     def narrowed(self, step: Step, offset: int | None) -> Step:
         """A joined step as just the piece that holds `offset`, or else as its first piece."""
@@ -96,24 +70,6 @@ class Schedule:
         return step._replace(
             group=Task(epoch, piece, piece + 1), rest=Progress(todo, step.rest.fresh)
         )
-
-    def redealt(self, ranks: Sequence[Progress]) -> Progress:
-        """This rank's share of all that the ranks of another run have left."""
-        fresh = max(progress.fresh for progress in ranks)
-        oldest = min(each.todo[0].epoch if each.todo else each.fresh for each in ranks)
-        todo: list[Task] = []
-        for epoch in range(oldest, fresh):
-            left: list[Task] = []
-            for rank, progress in enumerate(ranks):
-                if epoch >= progress.fresh:
-                    left += self._share(epoch, rank, len(ranks))
-                else:
-                    left += [task for task in progress.todo if task.epoch == epoch]
-            todo += _merged(self._deal(epoch, left, self.order.rank, self.order.world_size))
-        return Progress(tuple(todo), fresh)
-
-    def _share(self, epoch: int, rank: int, world_size: int) -> tuple[Task, ...]:
-        return tuple(self._deal(epoch, [Task(epoch, 0, len(self.pieces))], rank, world_size))
 
     def _deal(self, epoch: int, tasks: list[Task], rank: int, world_size: int) -> list[Task]:
         if self.order.even is None:
@@ -161,12 +117,3 @@ def _extended(epoch: int, high: int, todo: tuple[Task, ...]) -> tuple[int, tuple
     if todo and todo[0] == Task(epoch, high, todo[0].high):
         return todo[0].high, todo[1:]
     return high, todo
-
-
-def _merged(tasks: list[Task]) -> list[Task]:
-    merged: list[Task] = []
-    for task in tasks:
-        if merged and not task.cursor and merged[-1] == Task(task.epoch, merged[-1].low, task.low):
-            task = task._replace(low=merged.pop().low)
-        merged.append(task)
-    return merged

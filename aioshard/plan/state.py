@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aioshard.errors import StateError
+from aioshard.plan.epochs import Epochs
 from aioshard.plan.progress import Cursor, Mark, Progress, Task
-from aioshard.plan.schedule import Schedule
 from aioshard.shard import Shard
 
 VERSION = 1
@@ -86,25 +86,25 @@ def in_rank_order(states: list[State]) -> list[State]:
 class StateFormat:
     """Writes and reads the states of one rank of one plan."""
 
-    def __init__(self, schedule: Schedule, data: str, reading: Mapping[str, Any]) -> None:
+    def __init__(self, kind: str, schedule: Epochs, data: str, reading: Mapping[str, Any]) -> None:
         order = schedule.order
         self._schedule = schedule
+        self._kind = kind
         self._data = data
         self._run = ""
         self._options = {
             **reading,
             "shuffle": order.shuffle,
             "seed": order.seed if order.shuffle else None,
-            "shuffle_buffer": order.shuffle_buffer if order.shuffle else None,
             "start_epoch": order.start_epoch,
             "even": order.even,
-            "pieces": len(schedule.pieces),
+            "pieces": schedule.units,
         }
 
     def dump(self, progress: Progress) -> State:
         order = self._schedule.order
         return seal(
-            "reader",
+            self._kind,
             {
                 "data": self._data,
                 "options": dict(self._options),
@@ -116,9 +116,11 @@ class StateFormat:
             },
         )
 
-    def load(self, saved: Saved) -> Progress:
+    def load(self, saved: Saved | None) -> Progress:
+        if saved is None:
+            return self._schedule.beginning()
         order = self._schedule.order
-        states = unseal("reader", saved)
+        states = unseal(self._kind, saved)
         for state in states:
             self._check_origin(state)
         own = states[0]

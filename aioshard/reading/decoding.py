@@ -97,6 +97,8 @@ class Decoder:
     def _refuse(self, block: Block, index: int, frame: object, cause: ValueError) -> None:
         if isinstance(frame, Damaged):
             error = frame.error
+        elif isinstance(cause, CorruptError) and cause.url is not None:
+            error = cause
         else:
             at = block.position(index)
             which = "" if at.number is None else f"record {at.number + 1}: "

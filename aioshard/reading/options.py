@@ -11,7 +11,7 @@ from aioshard.errors import CorruptError, SpecError
 from aioshard.formats.compression import CODECS
 from aioshard.formats.registry import format_named
 from aioshard.plan.dealing import Even
-from aioshard.plan.schedule import Order
+from aioshard.plan.epochs import Order
 from aioshard.plan.state import Saved
 from aioshard.protocols import AsyncSplitter
 

@@ -45,7 +45,9 @@ class Outlet:
             return
         self.buffer.check()
         if not isinstance(self.supply, Session) or self.supply.settings.order.shuffle:
-            raise ValueError("by_shard needs the stored order, so it cannot go with shuffle or mix")
+            raise ValueError(
+                "by_shard needs the stored order, so it cannot go with shuffle, mix or a table"
+            )
         if self.buffer.place is not None:
             raise RuntimeError("call by_shard before reading any record")
         self._by_shard = True

@@ -9,8 +9,11 @@ from typing import Any
 from aioshard.arguments import KIB, MIB
 from aioshard.errors import CorruptError, StateError
 from aioshard.fetch.readahead import Span, Stream
+from aioshard.formats.auto import Unnamed
 from aioshard.formats.base import Damaged, Extent, Frames, Tail, unchanged
 from aioshard.formats.compression import Codec
+from aioshard.formats.encodings import TextFormat
+from aioshard.formats.strangers import refuse_by_signature
 from aioshard.plan.pieces import Piece
 from aioshard.plan.progress import Mark
 from aioshard.protocols import AsyncSplitter, SplitContext
@@ -18,7 +21,7 @@ from aioshard.reading.foreign import Foreign, built_in
 from aioshard.reading.heads import Headers, Heads
 from aioshard.reading.options import Settings
 from aioshard.reading.unpacking import Chunks
-from aioshard.shard import Shard, UnpinnedShard
+from aioshard.shard import Shard, pinned
 
 # Bytes fetched beyond a piece for its last line. They grow to fit the data's lines.
 _FIRST_OVERRUN = 32 * KIB
@@ -50,6 +53,7 @@ class PieceReader:
     ) -> None:
         self._format = built_in(splitter)
         self._foreign = Foreign(splitter, weighs=settings.order.shuffle)
+        self._is_text = isinstance(self._format, TextFormat | Unnamed)
         self._settings = settings
         self._heads = heads
         self._headers = headers
@@ -151,6 +155,8 @@ class PieceReader:
                 async for block in blocks:
                     yield block
             return
+        if self._is_text and not self._format._recognises(head):
+            refuse_by_signature(head, shard.url)
         if self._headers is not None:
             await self._headers.check(context, head)
         cutter, end = self._format._cutter(context, head, extent), 0
@@ -173,7 +179,5 @@ class PieceReader:
         if shard.version is not None:
             return shard
         if shard.url not in self._pinned:
-            self._pinned[shard.url] = UnpinnedShard(
-                shard.url, size=shard.size, name=shard.name, seekable=shard.seekable
-            )
+            self._pinned[shard.url] = pinned(shard)
         return self._pinned[shard.url]

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from aioshard.arguments import MIB
 from aioshard.batching import View
 from aioshard.errors import SpecError
+from aioshard.plan.epochs import Order
 from aioshard.plan.progress import Progress
-from aioshard.plan.schedule import Order
 from aioshard.plan.state import State
 from aioshard.reading.blocks import Block
 from aioshard.reading.channel import Channel

@@ -1,10 +1,10 @@
 """What a client owns, and the rules for starting and ending work on it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
-from aioshard.arguments import Size, byte_size, whole_number
+from aioshard.arguments import Size, byte_size, one_of, whole_number
 from aioshard.fetch import Retry
 from aioshard.fetch.fetcher import Stores
 from aioshard.protocols import AsyncSource
@@ -28,17 +28,20 @@ class Runtime:
         memory: Size = "256MiB",
         concurrency: int | None = None,
         retry: Retry = Retry(),  # noqa: B008 - it is frozen
+        hedge: bool = True,
     ) -> None:
         if concurrency is not None:
             concurrency = whole_number("concurrency", concurrency, minimum=1)
         if not isinstance(retry, Retry):
             raise TypeError(f"retry must be an aioshard.Retry, not {retry!r}")
+        one_of("hedge", hedge, (False, True))
         self.threads = Threads()
         self.stores = Stores(
             Sources(storage_options, sources, self.threads),
             memory=byte_size("memory", memory),
             concurrency=concurrency,
             retry=retry,
+            hedge=hedge,
         )
         self._tasks = Tasks()
         self.closed = False
@@ -59,10 +62,29 @@ class Runtime:
         self._loop = loop
         return loop
 
-    def adopt(self, host: asyncio.Task[None], stop: Signal) -> None:
-        """Closing the client sets `stop`, and waits for a reader's host task to end."""
-        self._hosts[host] = stop
-        host.add_done_callback(self._hosts.pop)
+    def host(
+        self, end: Callable[[], Awaitable[None]], stop: Signal, closed: Signal, owns_us: bool
+    ) -> None:
+        """Keep a task that calls `end` once `stop` is set, which closing the client does too."""
+
+        async def live() -> None:
+            try:
+                await stop.wait()
+            finally:
+                stop.set()
+                await end()
+                if owns_us:
+                    del self._hosts[task]  # Or closing would wait for this very task.
+                    await self.aclose()
+
+        def ended(_: object) -> None:
+            self._hosts.pop(task, None)
+            stop.set()
+            closed.set()
+
+        task = asyncio.create_task(live())
+        task.add_done_callback(ended)
+        self._hosts[task] = stop
         if self.closed:
             stop.set()
 

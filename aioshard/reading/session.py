@@ -1,69 +1,51 @@
-"""The life of one `open`: listing, planning, the pump, and freeing it all."""
+"""The supply of one `open`: listing, planning and the pump."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from aioshard.batching import View
 from aioshard.errors import SpecError
-from aioshard.fetch import Fetcher
 from aioshard.formats.auto import Unnamed, detect_format
 from aioshard.formats.base import Format
+from aioshard.index.loading import with_counts
+from aioshard.index.sidecars import Finder
 from aioshard.plan.pieces import PIECE_SIZE, Pieces
-from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Schedule, Step
-from aioshard.plan.state import Saved, State, StateFormat, fingerprint
+from aioshard.plan.state import StateFormat, fingerprint
 from aioshard.protocols import AsyncSplitter
 from aioshard.reading.blocks import Block
-from aioshard.reading.channel import Channel
 from aioshard.reading.columns import chooser
 from aioshard.reading.decoding import Decoder, Skipper
 from aioshard.reading.foreign import built_in
 from aioshard.reading.heads import Headers, Heads, can_look_at
+from aioshard.reading.hosting import Hosted
 from aioshard.reading.options import ReadOptions, check_options
 from aioshard.reading.pieces import PieceReader
-from aioshard.reading.portions import Place, Portions
+from aioshard.reading.portions import Place
 from aioshard.reading.progress_bar import show_progress
 from aioshard.reading.pump import Pump
 from aioshard.reading.runtime import Runtime
-from aioshard.reading.supply import Portion, Stats, closed_error
-from aioshard.reading.waiting import Signal, call_from_anywhere
+from aioshard.reading.supply import Stats
+from aioshard.reading.waiting import Signal
 from aioshard.resolve import check_spec, resolve
-from aioshard.shard import Shard
 from aioshard.specs.manifest import Spec
-from aioshard.tasks import Tasks
 
 T = TypeVar("T")
 
 _MANY_SHARDS = 5000  # Planning more than these would hold the event loop for too long.
 
 
-class Session:
-    """The supply of one spec's records. It never refers to its reader, which can so be dropped."""
-
+class Session(Hosted):
     def __init__(
         self, runtime: Runtime, spec: Spec, options: ReadOptions, *, owns_runtime: bool
     ) -> None:
-        runtime.check_open()
         self._spec = check_spec(spec)
-        self.settings = settings = check_options(options)
+        super().__init__(runtime, settings := check_options(options), owns_runtime=owns_runtime)
         if settings.format is not None:
             chooser(settings.format, settings.columns)
-        self.rank, self.world_size = settings.order.rank, settings.order.world_size
-        self.shards: list[Shard] = []
-        self.tasks = Tasks()
-        self.stopping = Signal()
-        self._runtime = runtime
-        self._owns_runtime = owns_runtime
-        self._fetcher = Fetcher(runtime.stores)
+        if settings.order.even:
+            self._fetcher = Finder(runtime.stores)
         self._skip = Skipper(settings.on_error) if settings.skips else None
-        self._channel = Channel()
-        self._started = False
-        self._opened, self._closed = Signal(), Signal()
-        self._failure: Exception | None = None
-        self._portions: Portions | None = None
-        self._host: asyncio.Task[None] | None = None
 
     def check_undecoded(self) -> None:
         given = self.settings
@@ -72,44 +54,6 @@ class Session:
                 "a payload is bytes as one shard stores them, so it cannot go with shuffle, "
                 "columns, where or transform"
             )
-
-    def resume_from(self, state: Saved) -> None:
-        self.settings = replace(self.settings, state=state)
-
-    def has_started(self) -> bool:
-        return self._started or self.stopping.is_set
-
-    def has_state(self) -> bool:
-        return self.settings.state is not None
-
-    def opening(self) -> Signal | None:
-        if self._portions is not None:
-            return None
-        if self._failure is not None:
-            raise self._failure
-        if self.stopping.is_set:
-            raise closed_error()
-        if not self._started:
-            loop = self._runtime.loop()
-            self._started = True
-            call_from_anywhere(loop, self._start)
-        return self._opened
-
-    def is_open(self) -> bool:
-        return self._portions is not None
-
-    def first_state(self) -> State:
-        return self._states.dump(self._beginning)
-
-    def poll(self, place: Place | None, on_loop: bool, view: View) -> Portion | Signal:
-        assert self._portions is not None
-        outcome = self._portions.poll(self._or_first(place), on_loop, view)
-        if isinstance(outcome, Portion) and outcome.ends_all:
-            # Only a pump that ran to its end may end the records without an error.
-            fault = self._failure or (closed_error() if self.stopping.is_set else None)
-            if fault is not None:
-                return Portion([], place, fault=fault)
-        return outcome
 
     def step_at(
         self, place: Place | None, leaving: Step | None
@@ -120,63 +64,21 @@ class Session:
             if block.step is not leaving and block.step.pieces:
                 return block.step, Place(block.sequence, 0, place.fruitful_epoch)
             place = Place(block.sequence + 1, 0, place.fruitful_epoch)
-        if block is None and (self._failure or self.stopping.is_set):
-            raise self._failure or closed_error()
+        if block is None and (fault := self._cut_off()):
+            raise fault
         return block
 
     def stats(self) -> Stats:
-        counters = self._fetcher.counters
-        return Stats(
-            bytes=counters.bytes,
-            requests=counters.requests,
-            retries=counters.retries,
-            skipped=self._skip.count if self._skip else 0,
-        )
-
-    def closing(self) -> Signal | None:
-        self.stopping.set()
-        return self._closed if self._started and not self._closed.is_set else None
-
-    def _or_first(self, place: Place | None) -> Place:
-        return place or Place(0, 0, self._beginning.fresh - 1)
-
-    def _start(self) -> None:
-        self._host = asyncio.create_task(self._live())
-        self._host.add_done_callback(lambda _: self._end())
-        if not self._owns_runtime:
-            self._runtime.adopt(self._host, self.stopping)
-
-    async def _live(self) -> None:
-        self.tasks.spawn(self._produce())
-        try:
-            await self.stopping.wait()
-        finally:
-            self.stopping.set()
-            self._channel.discard()
-            await self.tasks.aclose()
-            if self._owns_runtime:
-                await self._runtime.aclose()
-
-    def _end(self) -> None:
-        self.stopping.set()
-        self._channel.discard()
-        self._opened.set()
-        self._closed.set()
+        return replace(super().stats(), skipped=self._skip.count if self._skip else 0)
 
     async def _produce(self) -> None:
-        try:
-            self.shards = await resolve(self._spec, self._fetcher)
-            await self._open(self.settings.format or await self._detect_format())
-            self._opened.set()
-            await self._pump.run()
-        except Exception as error:
-            self._failure = error
-        except asyncio.CancelledError:
-            self.stopping.set()
-            raise
-        finally:
-            self._opened.set()
-            self._channel.end()
+        self.shards = await resolve(self._spec, self._fetcher)
+        splitter = self.settings.format or await self._detect_format()
+        if isinstance(self._fetcher, Finder) and (known := built_in(splitter)) is not None:
+            self.shards = await with_counts(self._fetcher, self.shards, known.name)
+            self._fetcher.forget()
+        await self._open(splitter)
+        await self._pump.run()
 
     async def _detect_format(self) -> Format[Any]:
         found = await self._aside(detect_format, self.shards)
@@ -199,44 +101,42 @@ class Session:
         return function(*arguments)
 
     async def _open(self, splitter: AsyncSplitter[Any]) -> None:
-        settings, threads = self.settings, self._runtime.threads
+        settings = self.settings
         decoder = Decoder(settings, chooser(splitter, settings.columns), self._skip)
         known = built_in(splitter)
         heads, headers = self._heads(known), None
         if known is not None and type(known)._header is not Format._header:
             headers = Headers(known, settings, self.shards, heads, self.tasks)
         pieces = PieceReader(splitter, settings, heads, headers, self._skip)
-        schedule = await self._aside(self._plan, splitter, pieces)
+        schedule, states = await self._aside(self._plan, splitter, pieces)
+        beginning = states.load(settings.state)
         self._pump = pump = Pump(
-            schedule, self._beginning, pieces, self._fetcher, self.tasks, self._channel
+            schedule, beginning, pieces, self._fetcher, self.tasks, self._channel
         )
         if settings.progress:
             self.tasks.spawn(show_progress(self._total_size(), lambda: pump.ahead.consumed))
-        self._portions = Portions(
-            self._channel, decoder, self._states.dump, settings.order, threads
-        )
+        self._begin(states, beginning, decoder)
 
-    def _plan(self, splitter: AsyncSplitter[Any], pieces: PieceReader) -> Schedule:
+    def _plan(
+        self, splitter: AsyncSplitter[Any], pieces: PieceReader
+    ) -> tuple[Schedule, StateFormat]:
         order, shards = self.settings.order, self.shards
         if order.even and (uncounted := next((s for s in shards if s.records is None), None)):
             raise SpecError(
-                "even needs each shard's record count; write them with `aioshard count --save "
+                "even needs each shard's record count; give it an index, or write the counts with "
+                "`aioshard count --save "
                 "FILE` and open aioshard.Manifest(FILE), or use epochs=None and stop every rank "
                 "after the same number of batches",
                 url=uncounted.url,
             )
         schedule = Schedule(Pieces(shards, pieces.divisibility()), order)
         known = built_in(splitter)
-        self._states = StateFormat(
-            schedule,
-            fingerprint(shards, with_counts=order.even is not None),
-            {"format": known._order_key if known else type(splitter).__name__},
-        )
-        saved = self.settings.state
-        self._beginning: Progress = (
-            schedule.beginning() if saved is None else self._states.load(saved)
-        )
-        return schedule
+        options = {
+            "format": known._order_key if known else type(splitter).__name__,
+            "shuffle_buffer": order.shuffle_buffer if order.shuffle else None,
+        }
+        data = fingerprint(shards, with_counts=order.even is not None)
+        return schedule, StateFormat("reader", schedule, data, options)
 
     def _total_size(self) -> int | None:
         order, sizes = self.settings.order, [shard.size for shard in self.shards]

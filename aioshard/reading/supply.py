@@ -1,10 +1,11 @@
 """What a buffer draws from: the records of one spec, or a mix of several."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
 from aioshard.batching import View
+from aioshard.fetch import Counters
 from aioshard.plan.state import Saved, State
 from aioshard.reading.waiting import Signal
 from aioshard.shard import Shard
@@ -23,6 +24,10 @@ class Stats:
     cache_hits: int = 0
     skipped: int = 0
     wait_seconds: float = 0.0
+
+
+def stats_of(counters: Counters) -> Stats:
+    return Stats(**asdict(counters))
 
 
 @dataclass(slots=True)

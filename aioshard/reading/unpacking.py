@@ -1,7 +1,9 @@
 """A stream's bytes with its compression undone, off the event loop."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Protocol
 
 from aioshard.errors import CorruptError
@@ -26,20 +28,33 @@ class Inflated:
         self._threads = threads
         self._stride = stride
         self._output: deque[bytes] = deque()
+        self._job: Future[list[bytes]] | None = None
 
     def read_ready(self) -> bytes:
         return self._output.popleft() if self._output else b""
 
     async def read(self) -> bytes:
         inflater = self._inflater
-        while not self._output and not inflater.finished:
-            while inflater.needs_input:
-                inflater.feed(await self._stream.read())
-            stride = self._stride()
-            while inflater.waiting < stride // 2 and (chunk := self._stream.read_ready()):
-                inflater.feed(chunk)
-            self._output += await self._threads.run(inflater.inflate, stride)
+        while not self._output:
+            if self._job is None:
+                if inflater.finished:
+                    break
+                while inflater.needs_input:
+                    inflater.feed(await self._stream.read())
+                self._start()
+            assert self._job is not None
+            job, self._job = self._job, None
+            self._output += job.result() if job.done() else await asyncio.wrap_future(job)
+            if not inflater.finished:
+                self._start()  # It works while this output is cut and decoded.
         return self.read_ready()
+
+    def _start(self) -> None:
+        inflater, stride = self._inflater, self._stride()
+        while inflater.waiting < stride // 2 and (chunk := self._stream.read_ready()):
+            inflater.feed(chunk)
+        if not inflater.needs_input:
+            self._job = self._threads.submit(inflater.inflate, stride)
 
 
 async def read_head(chunks: Chunks, is_enough: Callable[[bytes], bool]) -> bytes:

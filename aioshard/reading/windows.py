@@ -6,8 +6,9 @@ from collections.abc import AsyncGenerator
 
 from aioshard.formats.base import Frames
 from aioshard.plan.chance import shuffle
+from aioshard.plan.epochs import Order
 from aioshard.plan.progress import Mark
-from aioshard.plan.schedule import Order, Step
+from aioshard.plan.schedule import Step
 from aioshard.reading.blocks import Segment, Window
 from aioshard.reading.pieces import PieceReading
 from aioshard.tasks import Turns, gather

@@ -3,7 +3,8 @@
 A client fetches on a thread of its own; records are cut and decoded on the caller's.
 """
 
-from aioshard.sync.client import Client, ls, mix, open
+from aioshard.sync.client import Client, build_index, ls, mix, open, open_indexed
 from aioshard.sync.reader import Reader
+from aioshard.sync.table import Table
 
-__all__ = ["Client", "Reader", "ls", "mix", "open"]
+__all__ = ["Client", "Reader", "Table", "build_index", "ls", "mix", "open", "open_indexed"]

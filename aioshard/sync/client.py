@@ -2,10 +2,18 @@
 
 import weakref
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Self, Unpack
 
-from aioshard.client import ClientOptions, OpenOptions, divide_options, list_shards
+from aioshard.client import (
+    ClientOptions,
+    OpenIndexedOptions,
+    OpenOptions,
+    divide_options,
+    list_shards,
+)
 from aioshard.plan.state import Saved
+from aioshard.protocols import AsyncSplitter
 from aioshard.reading.mixing import Mix, Until
 from aioshard.reading.options import ReadOptions
 from aioshard.reading.session import Session
@@ -14,6 +22,9 @@ from aioshard.shard import Shard
 from aioshard.specs.manifest import Spec
 from aioshard.sync.engine import PATIENCE, Engine
 from aioshard.sync.reader import Parts, Reader
+from aioshard.sync.table import Table
+from aioshard.table import building
+from aioshard.table.options import Path, TableOptions, check_table_options
 
 
 class Client:
@@ -22,6 +33,9 @@ class Client:
     def __init__(self, **options: Unpack[ClientOptions]) -> None:
         self._options = options
         self._connect()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Client, **self._options), ()
 
     def __enter__(self) -> Self:
         self._engine.runtime.check_open()
@@ -41,6 +55,31 @@ class Client:
     def open(self, spec: Spec, **options: Unpack[ReadOptions]) -> Reader[Any]:
         """A reader of the spec's records. Nothing is fetched until it is used."""
         return self._open(spec, options, closes_client=False)
+
+    def open_indexed(self, spec: Spec, **options: Unpack[TableOptions]) -> Table[Any]:
+        """A table of the spec's rows."""
+        return self._open_indexed(spec, options, closes_client=False)
+
+    def build_index(
+        self,
+        spec: Spec,
+        *,
+        kind: str = "auto",
+        target: Path | None = None,
+        overwrite: bool = False,
+        format: str | AsyncSplitter[Any] = "auto",
+    ) -> list[str]:
+        """Write each shard's index, beside it or in `target`. Gives the URLs written."""
+        engine = self._own_engine()
+        return engine.call(
+            lambda: building.build_index(engine.runtime, spec, kind, target, overwrite, format)
+        )
+
+    def _open_indexed(
+        self, spec: Spec, options: TableOptions, *, closes_client: bool
+    ) -> Table[Any]:
+        spec, settings = check_spec(spec), check_table_options(options)
+        return Table[Any](self, settings, closes_client=closes_client)._open(spec)
 
     def _open(self, spec: Spec, options: ReadOptions, *, closes_client: bool) -> Reader[Any]:
         spec = check_spec(spec)
@@ -73,6 +112,28 @@ def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
     """`Client.open` with a client of its own, which closes with the reader."""
     for_client, for_reader = divide_options(options)
     return Client(**for_client)._open(spec, for_reader, closes_client=True)
+
+
+def open_indexed(spec: Spec, **options: Unpack[OpenIndexedOptions]) -> Table[Any]:
+    """`Client.open_indexed` with a client of its own, which closes with the table."""
+    for_client, for_table = divide_options(options)
+    return Client(**for_client)._open_indexed(spec, for_table, closes_client=True)
+
+
+def build_index(
+    spec: Spec,
+    *,
+    kind: str = "auto",
+    target: Path | None = None,
+    overwrite: bool = False,
+    format: str | AsyncSplitter[Any] = "auto",
+    **options: Unpack[ClientOptions],
+) -> list[str]:
+    """`Client.build_index` with a client of its own."""
+    with Client(**options) as client:
+        return client.build_index(
+            spec, kind=kind, target=target, overwrite=overwrite, format=format
+        )
 
 
 def mix(

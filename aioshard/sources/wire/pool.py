@@ -9,7 +9,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from functools import partial
 
-from aioshard.arguments import KIB, MIB
+from aioshard.arguments import KIB
 from aioshard.errors import AioshardError
 from aioshard.sources.shared import Shared
 from aioshard.sources.wire.connection import RECEIVE, Connection, LeanReply
@@ -17,9 +17,6 @@ from aioshard.sources.wire.replies import unreachable
 from aioshard.sources.wire.tls import Tls
 from aioshard.tasks import Tasks, Threads
 
-# glibc maps and unmaps each large block, at a page fault for every 4 KiB, until it has seen a
-# larger one freed. It learns from blocks of under 32 MiB.
-_LARGE_BLOCK = 31 * MIB
 # Room for the TLS record that an earlier call left unfinished.
 _RECORD = 32 * KIB
 # Seconds for which an unused connection is kept. S3 closes its end after about 20.
@@ -45,7 +42,6 @@ class Origin:
 
 class Pool:
     def __init__(self, context: Shared[ssl.SSLContext], tasks: Tasks, threads: Threads) -> None:
-        bytes(_LARGE_BLOCK)  # Freed at once, and never touched.
         self.decrypted = memoryview(bytearray(RECEIVE + _RECORD))
         self._context = context
         self._tasks = tasks

@@ -1,0 +1,1 @@
+"""Offset files and row selections. Only `sidecars` and `loading` do I/O."""

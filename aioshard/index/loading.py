@@ -1,0 +1,137 @@
+"""A shard's offsets, from its index or from one scan of it."""
+
+from array import array
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any, TypeVar
+
+from aioshard.arguments import KIB, MIB
+from aioshard.errors import SpecError
+from aioshard.fetch import Fetcher
+from aioshard.fetch.readahead import ReadAhead
+from aioshard.formats.base import Extent, Format
+from aioshard.formats.compression import codec_by_name, detect_codec
+from aioshard.formats.encodings import TextFormat
+from aioshard.formats.strangers import refuse_by_signature
+from aioshard.index.kinds import KINDS, Kind, check_empty, checked_offsets, stale
+from aioshard.index.offsets import Offsets, PagedOffsets
+from aioshard.index.sidecars import Finder, IndexPlace, find_indexes
+from aioshard.protocols import SplitContext
+from aioshard.shard import Shard
+from aioshard.tasks import Tasks, Turns, gather
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+_HEAD_SIZE = 1 * KIB
+_MOST_AT_ONCE = 128
+_BYTES_AT_ONCE = 64 * MIB  # Of index files, which are held whole while they are parsed.
+SCANS_AT_ONCE = 16
+
+
+async def pooled(
+    function: Callable[[A], Coroutine[Any, Any, T]], items: Sequence[A], most: int
+) -> list[T]:
+    """Results in order, with `most` calls running at a time."""
+    results: dict[int, T] = {}
+    queue = enumerate(items)
+
+    async def work() -> None:
+        for index, item in queue:
+            results[index] = await function(item)
+
+    await gather(*(work() for _ in range(min(most, len(items)))))
+    return [results[index] for index in range(len(items))]
+
+
+def check_seekable(shard: Shard) -> None:
+    if (codec := codec_by_name(shard.url)) is not None:
+        raise _compressed(shard, codec.name)
+    if shard.size is None:
+        raise SpecError("rows can be sought only in a file of known size", url=shard.url)
+
+
+def _compressed(shard: Shard, codec: str) -> SpecError:
+    return SpecError(
+        f"the shard is compressed ({codec}), so its rows cannot be sought; decompress it, or "
+        "stream it with aioshard.open",
+        url=shard.url,
+    )
+
+
+async def load_indexes(
+    fetcher: Fetcher, indexed: Sequence[tuple[Shard, Shard, Kind]], keep: Callable[[Offsets], T]
+) -> list[T]:
+    """What `keep` makes of the offsets of each shard, given with its index file and kind."""
+    turns = Turns()
+
+    async def load(item: tuple[Shard, Shard, Kind]) -> T:
+        shard, file, kind = item
+        try:
+            if kind.parse is None:
+                if file.size is None or file.size % 8:
+                    raise ValueError("its size is not a multiple of 8")
+                if not file.size:
+                    check_empty(shard)
+                return keep(PagedOffsets(shard, file))
+            starts = array("Q")
+            for part in checked_offsets(kind, await fetcher.read_all(file), shard):
+                starts += part
+                await turns.share()
+        except ValueError as problem:
+            raise stale(shard, file.url, str(problem)) from None
+        return keep(Offsets(shard, file.url, starts))
+
+    largest = max((file.size or 0 for _, file, kind in indexed if kind.parse), default=0)
+    return await pooled(load, indexed, max(2, min(_MOST_AT_ONCE, _BYTES_AT_ONCE // (largest + 1))))
+
+
+async def scan(fetcher: Fetcher, known: Format[Any], shard: Shard) -> "array[int]":
+    """The offset of each record, by streaming the shard."""
+    tasks, turns, starts = Tasks(), Turns(), array("Q")
+    ahead = ReadAhead(fetcher, tasks, iter([(None, [(shard, 0, None)])]))
+    try:
+        _, [stream] = ahead.next_group() or (None, [])
+        head = b""
+        while len(head) < _HEAD_SIZE and (chunk := await stream.read()):
+            head += chunk
+        _check_plain(known, shard, head)
+        cutter = known._cutter(SplitContext(shard, 1 + (shard.size or 0)), head, Extent())
+        chunk = head
+        while chunk:
+            for block in cutter.feed(chunk):
+                starts.extend(block.starts())
+                await turns.share()
+            chunk = await stream.read()
+        starts.extend(chain.from_iterable(block.starts() for block in cutter.finish()))
+    finally:
+        ahead.close()
+        await tasks.aclose()
+    if starts:
+        starts[0] = 0  # Other programs expect this, whatever precedes the first row.
+    return starts
+
+
+def _check_plain(known: Format[Any], shard: Shard, head: bytes) -> None:
+    if head and not known._recognises(head) and (codec := detect_codec(shard.url, head)):
+        raise _compressed(shard, codec.name)
+    if isinstance(known, TextFormat):
+        refuse_by_signature(head, shard.url)
+    if not known._can_enter(head):
+        raise SpecError(
+            "an index needs lines that end in the byte LF; save it as UTF-8", url=shard.url
+        )
+
+
+async def with_counts(finder: Finder, shards: list[Shard], format_name: str) -> list[Shard]:
+    """The shards, with the record counts that their indexes give."""
+    uncounted = [s for s in shards if s.records is None and s.size and not codec_by_name(s.url)]
+    if format_name not in KINDS:
+        return shards
+    beside = IndexPlace(None, is_file=False)
+    found, _ = await find_indexes(finder, uncounted, KINDS[format_name], beside)
+    indexed = [(shard, *index) for shard, index in zip(uncounted, found, strict=True) if index]
+    counts = dict(await load_indexes(finder, indexed, lambda each: (each.shard.url, each.count)))
+    counts |= {shard.url: 0 for shard in shards if shard.size == 0}
+    return [replace(s, records=counts[s.url]) if s.url in counts else s for s in shards]

@@ -1,0 +1,51 @@
+"""Text files of whole numbers, as indexes and line lists are."""
+
+import codecs
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from aioshard.arguments import KIB
+
+_STEP = 256 * KIB  # Parsed in a few milliseconds.
+_TO_COMMAS = bytes.maketrans(b"\n\t ", b",,,")
+_parse_array = msgspec.json.Decoder(list[int]).decode
+_NUMBER = re.compile(rb"[-+]?[0-9]{1,19}")
+
+
+def plain_text(data: bytes) -> bytes:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def number_rows(data: bytes, width: int) -> Iterator[list[int]]:
+    """The numbers of a few thousand lines at a time. Raises `ValueError` with the line at fault."""
+    data, low, line = plain_text(data), 0, 1
+    while low < len(data):
+        high = data.find(b"\n", low + _STEP) + 1 or len(data)
+        part = data[low:high]
+        lines = part.count(b"\n") + (not part.endswith(b"\n"))
+        yield _tidy(part, lines * width) or _untidy(part, width, line)
+        low, line = high, line + lines
+
+
+def _tidy(part: bytes, count: int) -> list[int] | None:
+    """As one JSON array, which is several times as fast as `int`."""
+    try:
+        numbers = _parse_array(b"[%s]" % part.rstrip().translate(_TO_COMMAS))
+    except msgspec.DecodeError:
+        return None
+    return numbers if len(numbers) == count and b"," not in part else None
+
+
+def _untidy(part: bytes, width: int, first_line: int) -> list[int]:
+    numbers: list[int] = []
+    for number, line in enumerate(part.splitlines(), first_line):
+        fields = line.split()
+        if fields and not (len(fields) == width and all(map(_NUMBER.fullmatch, fields))):
+            wanted = "a whole number" if width == 1 else f"{width} whole numbers"
+            raise ValueError(f"line {number} is not {wanted}")
+        numbers += map(int, fields)
+    return numbers

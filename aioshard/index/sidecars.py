@@ -1,0 +1,127 @@
+"""Finding the files that lie beside shards, from listings where it can."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from aioshard.errors import AccessError, NotFoundError, SpecError
+from aioshard.fetch.fetcher import Fetcher, Stores
+from aioshard.index.kinds import SUFFIXES, Kind, beside, kind_of
+from aioshard.resolve.listing import Lister, each
+from aioshard.resolve.places import Places
+from aioshard.shard import Directory, Shard
+from aioshard.urls import split_query
+
+
+class _Scan(NamedTuple):
+    start: str
+    depth: int | None
+    entries: list[Shard | Directory]
+
+
+class Finder(Fetcher):
+    """Remembers its listings, since the one that found the shards has their sidecars too."""
+
+    def __init__(self, stores: Stores) -> None:
+        super().__init__(stores)
+        self._scans: list[_Scan] = []
+
+    async def scan(
+        self, directory: str, *, prefix: str, recursive: bool
+    ) -> list[Shard | Directory]:
+        entries = await super().scan(directory, prefix=prefix, recursive=recursive)
+        start = directory + prefix
+        self._scans.append(_Scan(start, None if recursive else start.count("/"), entries))
+        return entries
+
+    def forget(self) -> None:
+        self._scans = []
+
+    async def find(self, urls: Iterable[str]) -> dict[str, Shard]:
+        """Those of these files that exist."""
+        wanted = set(urls)
+        by_folder: dict[str, list[str]] = defaultdict(list)
+        for url in wanted:
+            by_folder[url[: url.rfind("/") + 1]].append(url)
+        stated = await each(self._look_in, by_folder.items())
+        entries = [*(scan.entries for scan in self._scans), *stated]
+        return {
+            e.url: e for part in entries for e in part if e.url in wanted and isinstance(e, Shard)
+        }
+
+    async def _look_in(self, place: tuple[str, list[str]]) -> Sequence[Shard | Directory]:
+        folder, urls = place
+        start = os.path.commonprefix(urls)  # noqa: RUF071 (a listing's prefix is any letters)
+        if any(
+            start.startswith(s.start) and s.depth in (None, start.count("/")) for s in self._scans
+        ):
+            return []
+        if Lister(self, missing_ok=True).can_list(urls[0]):
+            try:
+                await self.scan(folder, prefix=start[len(folder) :], recursive=False)
+            except AccessError:
+                pass
+            else:
+                return []
+        return [entry for entry in await each(self._stat_if_there, urls) if entry]
+
+    async def _stat_if_there(self, url: str) -> Shard | Directory | None:
+        try:
+            return await self.stat(url)
+        except (NotFoundError, AccessError):  # Without the right to list, S3 says 403 for both.
+            return None
+
+
+class IndexPlace:
+    """Where shards' indexes are: beside them, in one named file, or in a folder elsewhere."""
+
+    def __init__(self, where: str | None, *, is_file: bool) -> None:
+        self._where = where and Places().url(where)
+        self.is_file = is_file
+
+    @classmethod
+    def by_name(cls, where: str | None) -> "IndexPlace":
+        return cls(where, is_file=split_query(where or "")[0].lower().endswith(SUFFIXES))
+
+    def for_others(self) -> "IndexPlace":
+        """A named file is for the main shard alone."""
+        return IndexPlace(None, is_file=False) if self.is_file else self
+
+    def check(self, shards: Sequence[Shard]) -> None:
+        if self.is_file and len(shards) > 1:
+            raise SpecError(
+                f"one index file cannot serve {len(shards)} shards; name a folder", url=self._where
+            )
+
+    def candidates(self, shard: Shard, kinds: Sequence[Kind]) -> dict[str, Kind]:
+        """In the order of preference. A kind's first name is the one that is written."""
+        if self._where and self.is_file:
+            return {self._where: kind_of(self._where, kinds)}
+        url = f"{self._where.rstrip('/')}/{shard.name}" if self._where else shard.url
+        return {
+            beside(url, suffix, keep_extension=keep): kind
+            for kind in kinds
+            for suffix in kind.suffixes
+            for keep in (False, True)
+        }
+
+
+Found = tuple[Shard, Kind] | None
+
+
+async def find_indexes(
+    finder: Finder,
+    shards: Sequence[Shard],
+    kinds: Sequence[Kind],
+    place: IndexPlace,
+    others: Iterable[str] = (),
+) -> tuple[list[Found], dict[str, Shard]]:
+    """Each shard's best index, and every file that was found, `others` too."""
+    candidates = [place.candidates(shard, kinds) for shard in shards]
+    files = await finder.find([*others, *(url for urls in candidates for url in urls)])
+    best = [
+        next(((files[url], kind) for url, kind in urls.items() if url in files), None)
+        for urls in candidates
+    ]
+    return best, files

@@ -1,0 +1,79 @@
+"""Which part of each epoch falls to one rank, whether the units are pieces or a table's rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from aioshard.plan.chance import Permutation
+from aioshard.plan.dealing import Even
+from aioshard.plan.progress import Progress, Task
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """The options that decide which records a rank gets, and when."""
+
+    epochs: int | None = 1
+    start_epoch: int = 0
+    shuffle: bool = False
+    seed: int = 0
+    shuffle_buffer: int = 0
+    rank: int = 0
+    world_size: int = 1
+    even: Even | None = None
+
+
+class Epochs:
+    def __init__(self, units: int, order: Order, key: str) -> None:
+        self.units = units
+        self.order = order
+        self._permutation = lru_cache(maxsize=2)(
+            lambda epoch: Permutation(units, key, order.seed, epoch)
+        )
+
+    def beginning(self) -> Progress:
+        return Progress((), self.order.start_epoch)
+
+    def dealt(self, progress: Progress) -> Progress | None:
+        """The same with a task in front, which is empty if this rank has no share of its epoch.
+
+        `None` once the last epoch is over.
+        """
+        order, (todo, fresh) = self.order, progress
+        epoch = todo[0].epoch if todo else fresh
+        if order.epochs is not None and epoch >= order.start_epoch + order.epochs:
+            return None
+        if todo:
+            return progress
+        share = self._share(epoch, order.rank, order.world_size)
+        return Progress(share or (Task(epoch, 0, 0),), epoch + 1)
+
+    def redealt(self, ranks: Sequence[Progress]) -> Progress:
+        """This rank's share of all that the ranks of another run have left."""
+        fresh = max(progress.fresh for progress in ranks)
+        oldest = min(each.todo[0].epoch if each.todo else each.fresh for each in ranks)
+        todo: list[Task] = []
+        for epoch in range(oldest, fresh):
+            left: list[Task] = []
+            for rank, progress in enumerate(ranks):
+                if epoch >= progress.fresh:
+                    left += self._share(epoch, rank, len(ranks))
+                else:
+                    left += [task for task in progress.todo if task.epoch == epoch]
+            todo += _merged(self._deal(epoch, left, self.order.rank, self.order.world_size))
+        return Progress(tuple(todo), fresh)
+
+    def _share(self, epoch: int, rank: int, world_size: int) -> tuple[Task, ...]:
+        return tuple(self._deal(epoch, [Task(epoch, 0, self.units)], rank, world_size))
+
+    def _deal(self, epoch: int, tasks: list[Task], rank: int, world_size: int) -> list[Task]:
+        raise NotImplementedError
+
+
+def _merged(tasks: list[Task]) -> list[Task]:
+    merged: list[Task] = []
+    for task in tasks:
+        if merged and not task.cursor and merged[-1] == Task(task.epoch, merged[-1].low, task.low):
+            task = task._replace(low=merged.pop().low)
+        merged.append(task)
+    return merged

@@ -1,0 +1,1 @@
+"""Tables: rows by number, from one shard or many."""

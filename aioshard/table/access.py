@@ -1,0 +1,86 @@
+"""Records by row number. The async and the sync table differ only in how they read and wait."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any
+
+from aioshard.errors import CorruptError
+from aioshard.fetch.ranges import Wanted
+from aioshard.formats.base import Damaged, reason_of
+from aioshard.index.rows import LineFraming, misfit
+from aioshard.reading.columns import chooser
+from aioshard.reading.options import Settings
+from aioshard.table.layout import Layout, Read
+
+_DECODED_AT_ONCE = 1024
+_FIRST_KEY_READ = 512
+
+
+class Access:
+    def __init__(self, layout: Layout, settings: Settings) -> None:
+        self.layout = layout
+        self.transform = settings.transform
+        self._choose = chooser(layout.framing.format, settings.columns)
+
+    async def records(
+        self, indices: Iterable[Any], read: Read, share: Callable[[], Awaitable[None]]
+    ) -> list[Any]:
+        """Without `transform`, which each table runs in its own place."""
+        rows = self.layout.stored_rows(indices)
+        files = await self.layout.frames(rows, read)
+        records: list[Any] = []
+        for low in range(0, len(rows), _DECODED_AT_ONCE):
+            high = low + _DECODED_AT_ONCE
+            parts = [frames[low:high] for frames in files]
+            for frames in files:
+                frames[low:high] = [None] * len(parts[0])  # Or each row would be held twice.
+            records += self.decode(rows[low:high], parts)
+            await share()
+        return records
+
+    def decode(self, rows: Sequence[int], files: list[list[Any]]) -> list[Any]:
+        decoded = [self._decode(rows, file, frames) for file, frames in enumerate(files)]
+        return decoded[0] if len(decoded) == 1 else list(zip(*decoded, strict=True))
+
+    async def key(self, index: Any, read: Read) -> str:
+        """Reads no more of a long row than its first column."""
+        framing = self.layout.framing
+        if not isinstance(framing, LineFraming) or framing.format.name == "jsonl":
+            raise TypeError(f"key needs rows of tab-separated text, not {framing.format.name}")
+        [row] = self.layout.stored_rows([index])
+        offsets, start, stop = await self.layout.bounds(row, read)
+        size = _FIRST_KEY_READ
+        while start + size < stop:
+            [[data]] = await read([Wanted(offsets.shard, [start and start - 1], [start + size])])
+            line = framing.line_start(start, data)
+            if line is None or b"\n" in line:
+                raise misfit(offsets, start, "line").error
+            if b"\t" in line:
+                break
+            size *= 16
+        else:
+            [line], *_ = await self.layout.frames([row], read)
+        if isinstance(line, Damaged):
+            raise line.error
+        [key] = self._decode([row], 0, [(line or b"").partition(b"\t")[0]], whole=True)
+        first: str = key[0] if isinstance(key, list) else key
+        return first
+
+    def _decode(
+        self, rows: Sequence[int], file: int, frames: list[Any], *, whole: bool = False
+    ) -> list[Any]:
+        try:
+            if Damaged in set(map(type, frames)):
+                raise next(frame.error for frame in frames if isinstance(frame, Damaged))
+            records = self.layout.framing.decode(frames)
+            if self._choose is None or file or whole:
+                return records
+            return list(map(self._choose, records))
+        except CorruptError:
+            raise
+        except ValueError as cause:
+            if len(rows) > 1:
+                for row, frame in zip(rows, frames, strict=True):
+                    self._decode([row], file, [frame])
+            at = self.layout.position(rows[0], file)
+            reason = f"row {at.number}: {reason_of(cause)}"
+            raise CorruptError(reason, url=at.shard.url, offset=at.offset) from cause

@@ -1,0 +1,88 @@
+"""`build_index`: one scan of each shard, and its index published whole."""
+
+import os
+from collections import Counter
+from typing import Any
+
+from aioshard.arguments import one_of
+from aioshard.errors import ExistsError, SpecError
+from aioshard.index.kinds import KINDS, Kind
+from aioshard.index.loading import SCANS_AT_ONCE, pooled, scan
+from aioshard.index.sidecars import Finder, IndexPlace
+from aioshard.protocols import AsyncSplitter
+from aioshard.reading.options import check_options
+from aioshard.reading.runtime import Runtime
+from aioshard.resolve import check_spec, resolve
+from aioshard.shard import Shard, pinned
+from aioshard.specs.manifest import Spec
+from aioshard.table.opening import framing_of
+from aioshard.table.options import Path
+
+_BY_NAME = {kind.name: kind for kinds in KINDS.values() for kind in kinds}
+_BY_NAME["8b"] = _BY_NAME["lineidx.8b"]
+
+
+async def build_index(
+    runtime: Runtime,
+    spec: Spec,
+    kind: str,
+    target: Path | None,
+    overwrite: bool,
+    format: str | AsyncSplitter[Any],
+) -> list[str]:
+    spec, given = check_spec(spec), check_options({"format": format}).format
+    one_of("kind", kind := kind.lstrip("."), ("auto", *_BY_NAME))
+    place = IndexPlace.by_name(None if target is None else os.fspath(target))
+    finder = Finder(runtime.stores)
+
+    async def work() -> list[str]:
+        shards = list(dict.fromkeys(await resolve(spec, finder)))
+        framing = await framing_of(finder, shards, given)
+        place.check(shards)
+        if kind != "auto" and _BY_NAME[kind] not in framing.kinds:
+            choices = " or ".join(each.name for each in framing.kinds)
+            raise SpecError(f"the index of {framing.format.name} is of the kind {choices}")
+        kinds = framing.kinds if kind == "auto" else (_BY_NAME[kind],)
+        candidates = [place.candidates(shard, kinds) for shard in shards]
+        existing = await finder.find(url for urls in candidates for url in urls)
+        if existing and not overwrite:
+            raise ExistsError(
+                "the index exists; pass overwrite=True to replace it", url=min(existing)
+            )
+        # Each index that is there is replaced, or a stale one could be preferred to the new.
+        targets = [
+            {url: each for url, each in urls.items() if url in existing}
+            or dict(
+                [
+                    next(
+                        iter(
+                            place.candidates(
+                                shard, kinds[-1:] if not place.is_file else kinds
+                            ).items()
+                        )
+                    )
+                ]
+            )
+            for shard, urls in zip(shards, candidates, strict=True)
+        ]
+        written = [url for urls in targets for url in urls]
+        _check_targets(finder, written)
+
+        async def build(item: tuple[Shard, dict[str, Kind]]) -> None:
+            shard, urls = item
+            starts = await scan(finder, framing.format, pinned(shard))
+            for url, each in urls.items():
+                data = await runtime.threads.run(each.dump, starts, shard.size or 0)
+                await finder.put(url, data, overwrite=overwrite)
+
+        await pooled(build, list(zip(shards, targets, strict=True)), SCANS_AT_ONCE)
+        return written
+
+    return await runtime.run(work)
+
+
+def _check_targets(finder: Finder, urls: list[str]) -> None:
+    for url, count in Counter(urls).items():
+        if count > 1:
+            raise SpecError("two shards would have this same index; rename one of them", url=url)
+        finder.check_writable(url)

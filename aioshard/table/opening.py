@@ -1,0 +1,143 @@
+"""From a spec and its options to a table's layout."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from aioshard.errors import CorruptError, NotFoundError
+from aioshard.formats.auto import Unnamed, detect_format
+from aioshard.formats.base import Format
+from aioshard.index.kinds import beside, extension_of
+from aioshard.index.loading import SCANS_AT_ONCE, check_seekable, load_indexes, pooled, scan
+from aioshard.index.offsets import Offsets
+from aioshard.index.rows import Framing, framing_for
+from aioshard.index.sidecars import Finder, Found, IndexPlace, find_indexes
+from aioshard.protocols import AsyncSplitter
+from aioshard.reading.foreign import built_in
+from aioshard.resolve import resolve
+from aioshard.resolve.listing import each
+from aioshard.resolve.places import Places
+from aioshard.shard import Shard, pinned
+from aioshard.specs.manifest import Spec
+from aioshard.table.layout import Layout
+from aioshard.table.options import TableSettings
+from aioshard.table.selecting import select
+from aioshard.urls import redact, split_query
+
+_HEAD_SIZE = 1024
+
+
+async def framing_of(
+    finder: Finder, shards: list[Shard], given: AsyncSplitter[Any] | None
+) -> Framing:
+    for shard in shards:
+        check_seekable(shard)
+    known: Format[Any] | None = built_in(given) if given else detect_format(shards)
+    if isinstance(known, Unnamed):
+        first = next((shard for shard in shards if shard.size), None)
+        known = known.format_of(await finder.read_range(first, 0, _HEAD_SIZE) if first else b"")
+    return framing_for(known)
+
+
+async def open_layout(finder: Finder, spec: Spec, settings: TableSettings) -> Layout:
+    named_list = (
+        None if settings.linelist in (None, "auto") else Places().url(settings.linelist or "")
+    )
+    shards = _without_sidecars(await resolve(spec, finder), settings.companions, named_list)
+    framing = await framing_of(finder, shards, settings.reading.format)
+    place = await _index_place(finder, settings.index)
+    place.check(shards)
+    companion_urls = [
+        [_companion(shard.url, name) for shard in shards] for name in settings.companions
+    ]
+    lists = [beside(shard.url, ".linelist") for shard in shards if settings.linelist == "auto"]
+    chunks = [beside(shard.url, ".chunks") for shard in shards]
+    others = [*lists, *chunks, *(url for urls in companion_urls for url in urls)]
+    indexes, found = await find_indexes(finder, shards, framing.kinds, place, others)
+    everything = list(shards)
+    for urls in companion_urls:
+        companions = [_required(found, url, shard) for url, shard in zip(urls, shards, strict=True)]
+        indexes += (await find_indexes(finder, companions, framing.kinds, place.for_others()))[0]
+        everything += companions
+    finder.forget()
+    offsets = await _load(finder, framing, list(map(pinned, everything)), indexes, settings)
+    files = [offsets[low : low + len(shards)] for low in range(0, len(offsets), len(shards) or 1)]
+    layout = Layout(framing, files or [[]])
+    layout.shards = shards
+    _check_counts(layout)
+
+    async def content(url: str | None) -> bytes | None:
+        return await finder.read_all(found[url]) if url in found else None
+
+    if named_list is not None:
+        [file] = await resolve(Shard(named_list), finder)
+        found[named_list] = file
+    texts = await each(content, [named_list, *chunks, *lists])
+    select(
+        layout, settings, dict(zip([named_list, *chunks, *lists], texts, strict=True)), named_list
+    )
+    return layout
+
+
+def _companion(url: str, name: str) -> str:
+    return beside(url, f".{name}{extension_of(url)}")
+
+
+def _without_sidecars(
+    shards: list[Shard], companions: Sequence[str], line_list: str | None
+) -> list[Shard]:
+    """`*.tsv` also matches the files that were named as companions or as the line list."""
+    taken = {_companion(shard.url, name) for shard in shards for name in companions} | {line_list}
+    return [shard for shard in shards if shard.url not in taken]
+
+
+def _required(found: dict[str, Shard], url: str, main: Shard) -> Shard:
+    if url not in found:
+        raise NotFoundError(f"this companion of {redact(main.url)} is missing", url=url)
+    check_seekable(shard := found[url])
+    folder = main.name[: main.name.rfind("/") + 1]
+    return Shard(url, size=shard.size, version=shard.version, name=folder + shard.name)
+
+
+async def _index_place(finder: Finder, index: str | None) -> IndexPlace:
+    if index is None or split_query(index)[0].endswith("/"):
+        return IndexPlace(index, is_file=False)
+    url = Places().url(index)
+    place = IndexPlace.by_name(url)
+    return place if place.is_file else IndexPlace(url, is_file=bool(await finder.find([url])))
+
+
+async def _load(
+    finder: Finder,
+    framing: Framing,
+    shards: list[Shard],
+    indexes: list[Found],
+    settings: TableSettings,
+) -> list[Offsets]:
+    pairs = list(zip(shards, indexes, strict=True))
+    lacking = [shard for shard, index in pairs if index is None]
+    if (first := next((s for s in lacking if s.size), None)) and (
+        settings.index or not settings.builds
+    ):
+        where = f"in {redact(settings.index)}" if settings.index else "beside it"
+        raise NotFoundError(
+            f"it has no index {where}; write one with `aioshard index`", url=first.url
+        )
+
+    async def built(shard: Shard) -> Offsets:
+        return Offsets(shard, None, await scan(finder, framing.format, shard))
+
+    indexed = [(shard, *index) for shard, index in pairs if index is not None]
+    loaded = iter(await load_indexes(finder, indexed, lambda offsets: offsets))
+    scanned = iter(await pooled(built, lacking, SCANS_AT_ONCE))
+    return [next(scanned if index is None else loaded) for index in indexes]
+
+
+def _check_counts(layout: Layout) -> None:
+    for companions in layout.files[1:]:
+        for main, companion in zip(layout.files[0], companions, strict=True):
+            if companion.count != main.count:
+                raise CorruptError(
+                    f"this companion has {companion.count:,} rows, and {redact(main.shard.url)} "
+                    f"has {main.count:,}; they must line up row by row",
+                    url=companion.shard.url,
+                )

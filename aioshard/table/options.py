@@ -1,0 +1,66 @@
+"""The options of `open_indexed`, checked at the call."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+from aioshard.arguments import one_of
+from aioshard.index.rows import framing_for
+from aioshard.protocols import AsyncSplitter
+from aioshard.reading.columns import chooser
+from aioshard.reading.foreign import built_in
+from aioshard.reading.options import Column, ReadOptions, Settings, check_options
+
+Path = str | os.PathLike[str]
+
+
+class TableOptions(TypedDict, total=False):
+    format: str | AsyncSplitter[Any]
+    index: Path | None
+    linelist: Path | None
+    classes: Iterable[str] | None
+    companions: Sequence[str]
+    missing_index: Literal["build", "error"]
+    columns: Sequence[Column] | None
+    transform: Callable[[Any], Any] | None
+
+
+@dataclass(frozen=True, slots=True)
+class TableSettings:
+    reading: Settings
+    index: str | None
+    linelist: str | None
+    classes: Collection[str] | None
+    companions: tuple[str, ...]
+    builds: bool
+
+
+def check_table_options(options: TableOptions) -> TableSettings:
+    for name in options.keys() - TableOptions.__annotations__.keys():
+        raise TypeError(f"open_indexed() got an unexpected keyword argument {name!r}")
+    shared: ReadOptions = {
+        "format": options.get("format", "auto"),
+        "columns": options.get("columns"),
+        "transform": options.get("transform"),
+    }
+    reading = check_options(shared)
+    if reading.format is not None:
+        framing_for(built_in(reading.format))
+        chooser(reading.format, reading.columns)
+    missing_index = options.get("missing_index", "build")
+    one_of("missing_index", missing_index, ("build", "error"))
+    index, linelist = options.get("index"), options.get("linelist", "auto")
+    classes = options.get("classes")
+    return TableSettings(
+        reading,
+        None if index is None else os.fspath(index),
+        None if linelist is None else os.fspath(linelist),
+        None if classes is None else frozenset(_names(classes)),
+        _names(options.get("companions", ())),
+        builds=missing_index == "build",
+    )
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(map(str, names))

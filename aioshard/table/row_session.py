@@ -1,0 +1,140 @@
+"""The supply of a table's reader."""
+
+import asyncio
+import hashlib
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypedDict
+
+from aioshard.arguments import MIB
+from aioshard.fetch.ranges import RangeReader
+from aioshard.formats.base import Decode
+from aioshard.plan.dealing import Even
+from aioshard.plan.progress import Cursor, Progress
+from aioshard.plan.rows import RowSchedule, advanced
+from aioshard.plan.schedule import Step
+from aioshard.plan.state import Saved, StateFormat, fingerprint
+from aioshard.reading.blocks import Block
+from aioshard.reading.decoding import Decoder
+from aioshard.reading.hosting import Hosted
+from aioshard.reading.options import Settings
+from aioshard.reading.runtime import Runtime
+from aioshard.shard import Position
+from aioshard.table.access import Access
+
+_FIRST_ROWS = 64  # In a block. It doubles from here, as does the number of blocks in flight.
+_MOST_SCATTERED_ROWS = 256
+_MOST_ADJACENT_ROWS = 8192
+_LARGEST_BLOCK = 4 * MIB
+_MOST_BLOCKS = 16
+
+
+class RowOptions(TypedDict, total=False):
+    shuffle: bool
+    seed: int
+    epochs: int | None
+    start_epoch: int
+    rank: int
+    world_size: int
+    even: Even | None
+    state: Saved | None
+
+
+class _Rows(Block):
+    """A frame is a row's number and its frames in the main file and the companions."""
+
+    __slots__ = ("_access", "_before", "_frames")
+
+    def __init__(
+        self, step: Step, before: Progress, access: Access, frames: list[tuple[Any, ...]], size: int
+    ) -> None:
+        super().__init__(step, size)
+        self.decode = self._decode
+        self._access = access
+        self._before = before
+        self._frames = frames
+
+    def count(self) -> int:
+        return len(self._frames)
+
+    def frames(self, low: int, high: int) -> list[Any]:
+        return self._frames[low:high]
+
+    def decoder(self, index: int) -> Decode:
+        return self._decode
+
+    def position(self, index: int) -> Position:
+        return self._access.layout.position(self._frames[index][0])
+
+    def tracker(self) -> Callable[[int], Progress]:
+        return partial(advanced, self._before)
+
+    def _decode(self, frames: list[Any]) -> list[Any]:
+        rows, *files = zip(*frames, strict=True)
+        return self._access.decode(rows, list(map(list, files)))
+
+
+class RowSession(Hosted):
+    def __init__(self, runtime: Runtime, access: Access, settings: Settings) -> None:
+        super().__init__(runtime, settings, owns_runtime=False)
+        self._access = access
+        self.shards = access.layout.shards
+        self.held = 0
+
+    def give_back(self, size: int, /) -> None:
+        """Rows in flight are few, and are soon delivered."""
+
+    async def _produce(self) -> None:
+        layout, settings = self._access.layout, self.settings
+        schedule = RowSchedule(len(layout), settings.order)
+        selection = b"" if layout.selected is None else layout.selected.tobytes()
+        options = {"selection": hashlib.sha256(selection).hexdigest()[:16] if selection else None}
+        data = fingerprint(self.shards, with_counts=False)
+        states = StateFormat("table reader", schedule, data, options)
+        self._begin(states, states.load(settings.state), Decoder(settings, None, None))
+        budget = self._runtime.stores.budget
+        budget.join(self)
+        try:
+            await self._pump(schedule)
+        finally:
+            budget.charge(self, -self.held)
+            budget.leave(self)
+
+    async def _pump(self, schedule: RowSchedule) -> None:
+        layout, budget = self._access.layout, self._runtime.stores.budget
+        ranges = RangeReader(self._fetcher, self.tasks, self._runtime.threads)
+        stored = sum(each.shard.size or 0 for file in layout.files for each in file)
+        row_size = 64 + stored // max(1, layout.firsts[-1])
+        most = _MOST_SCATTERED_ROWS if schedule.order.shuffle else _MOST_ADJACENT_ROWS
+        coming: deque[tuple[int, asyncio.Task[Block]]] = deque()
+        progress, blocks, rows = schedule.dealt(self._beginning), 1, _FIRST_ROWS
+        while progress is not None or coming:
+            block_size = min(_LARGEST_BLOCK, budget.share // 8)
+            count = max(1, min(rows, most, block_size // row_size))
+            size = count * row_size
+            while progress and len(coming) < blocks and (not coming or budget.has_room(self, size)):
+                budget.charge(self, size)
+                coming.append(
+                    (size, self.tasks.spawn(self._block(schedule, progress, count, size, ranges)))
+                )
+                progress = schedule.dealt(advanced(progress, count))
+            size, task = coming.popleft()
+            if not task.done():
+                blocks, rows = min(2 * blocks, _MOST_BLOCKS), min(2 * rows, most)
+            self._channel.put(await task)
+            budget.charge(self, -size)
+            if (room := self._channel.room(block_size // 4)) is not None:
+                await room.wait()
+
+    async def _block(
+        self, schedule: RowSchedule, before: Progress, count: int, size: int, ranges: RangeReader
+    ) -> Block:
+        layout, task = self._access.layout, before.todo[0]
+        task = task._replace(high=min(task.high, task.low + count))
+        step = Step(task, Cursor(), [], advanced(before, count))
+        rows: Sequence[int] = layout.stored_rows(schedule.rows(task))
+        if not rows:
+            return Block(step)
+        files = await layout.frames(rows, ranges.read)
+        return _Rows(step, before, self._access, list(zip(rows, *files, strict=True)), size)

@@ -1,0 +1,62 @@
+"""Applying line lists and classes to a layout."""
+
+from array import array
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+
+from aioshard.errors import SpecError
+from aioshard.index.kinds import beside
+from aioshard.index.selection import by_class, check_classes, parse_classes, parse_line_list
+from aioshard.table.layout import Layout
+from aioshard.table.options import TableSettings
+
+
+def select(
+    layout: Layout,
+    settings: TableSettings,
+    texts: dict[str | None, bytes | None],
+    named: str | None,
+) -> None:
+    """`texts` has the content of each sidecar by its URL, and `None` for one that is absent."""
+    mains, firsts = layout.files[0], layout.firsts
+    classes = [
+        None
+        if (text := texts[url := beside(o.shard.url, ".chunks")]) is None
+        else parse_classes(text, url, o.count)
+        for o in mains
+    ]
+    if settings.classes is not None:
+        if None in classes:
+            shard = mains[classes.index(None)].shard
+            raise SpecError("classes needs a .chunks file beside this shard", url=shard.url)
+        check_classes(settings.classes, [each for each in classes if each])
+    listed: list[Sequence[int] | None] = [None] * len(mains)
+    if named is not None:
+        rows = parse_line_list(texts[named] or b"", named, firsts[-1], one_shard=len(mains) == 1)
+        parts = [bisect_right(firsts, row) - 1 for row in rows]
+        if settings.classes is None:  # A named list keeps its order and its repeats.
+            counts = Counter(parts)
+            layout.selected, layout.shard_sizes = rows, [counts[part] for part in range(len(mains))]
+            return
+        grouped: list[list[int]] = [[] for _ in mains]
+        for row, part in zip(rows, parts, strict=True):
+            grouped[part].append(row - firsts[part])
+        listed = list(grouped)
+    for part, offsets in enumerate(mains):
+        if (text := texts.get(url := beside(offsets.shard.url, ".linelist"))) is not None:
+            listed[part] = sorted(parse_line_list(text, url, offsets.count, one_shard=True))
+    if all(each is None for each in (*listed, *classes)):
+        layout.shard_sizes = [offsets.count for offsets in mains]
+        return
+    layout.selected = selected = array("Q")
+    for offsets, first, own, spans in zip(mains, firsts, listed, classes, strict=False):
+        chosen = range(offsets.count) if own is None else own
+        if spans is not None:
+            chosen, boundaries = by_class(spans, settings.classes, own)
+            layout.class_boundaries = layout.class_boundaries or []
+            layout.class_boundaries += [
+                (a + len(selected), b + len(selected)) for a, b in boundaries
+            ]
+        selected.extend(map(first.__add__, chosen))
+        layout.shard_sizes.append(len(chosen))
