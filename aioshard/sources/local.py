@@ -3,9 +3,8 @@
 import errno
 import os
 import stat
-import threading
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -20,9 +19,10 @@ from aioshard.errors import (
     UnavailableError,
     name_taken,
 )
+from aioshard.protocols import Upload
 from aioshard.shard import Directory, Shard, changed, check_unchanged
 from aioshard.sources.pipes import STANDARD_INPUT, read_once
-from aioshard.sources.publishing import write_whole
+from aioshard.sources.publishing import Draft
 from aioshard.tasks import Threads
 
 # Bytes for one trip to a thread, which then costs under a tenth of the copy.
@@ -105,18 +105,60 @@ class LocalSource:
         return blocks
 
     async def put(self, url: str, data: bytes, /, *, overwrite: bool) -> None:
-        abandoned = threading.Event()
-        try:
-            await self._executor.run(_put, url, data, overwrite, abandoned)
-        except FileExistsError:
-            raise name_taken(url) from None
-        except OSError as error:
-            raise _failure(error, url, "write") from error
-        finally:
-            abandoned.set()
+        with _writing(url):
+            draft = await self._executor.run(_draft_for, url)
+            try:
+                await self._executor.run(draft.write_whole, data, overwrite)
+            finally:
+                draft.abandoned = True
+
+    async def begin_upload(self, url: str, /) -> Upload:
+        with _writing(url):
+            draft = await self._executor.run(_draft_for, url)
+            try:
+                await self._executor.run(draft.create)
+            except BaseException:
+                draft.discard()  # The caller gets nothing that it could abort.
+                raise
+        return _Upload(url, draft, self._executor)
+
+    async def delete(self, url: str, /) -> None:
+        with _writing(url), suppress(FileNotFoundError, NotADirectoryError):
+            await self._executor.run(os.unlink, _path(url))
 
     async def aclose(self) -> None:
         """Nothing stays open between calls."""
+
+
+class _Upload:
+    in_order = False
+
+    def __init__(self, url: str, draft: Draft, threads: Threads) -> None:
+        self._url = url
+        self._draft = draft
+        self._threads = threads
+
+    async def put_part(self, number: int, offset: int, data: bytes, /, *, last: bool) -> None:
+        with _writing(self._url):
+            await self._threads.run(self._draft.write, offset, data)
+
+    async def publish(self, *, overwrite: bool) -> None:
+        with _writing(self._url):
+            await self._threads.run(self._draft.publish, overwrite)
+
+    async def abort(self) -> None:
+        self._draft.abandoned = True  # At once: the threads may all be busy with its parts.
+        await self._threads.run(self._draft.discard)
+
+
+@contextmanager
+def _writing(url: str) -> Iterator[None]:
+    try:
+        yield
+    except FileExistsError:
+        raise name_taken(url) from None
+    except OSError as error:
+        raise _failure(error, url, "write") from error
 
 
 def _path(url: str) -> str:
@@ -187,13 +229,13 @@ def _read_block(url: str, start: int, count: int) -> tuple[bytes, os.stat_result
         os.close(descriptor)
 
 
-def _put(url: str, data: bytes, overwrite: bool, abandoned: threading.Event) -> None:
+def _draft_for(url: str) -> Draft:
     path = _path(url)
     # Renaming over a pipe or a device would destroy it.
     special = path in STANDARD_INPUT or (os.path.exists(path) and not os.path.isfile(path))
     if special or path.endswith("/"):
         raise SpecError("this is a folder, a pipe or a device; name a file to write", url=url)
-    write_whole(path, data, overwrite, abandoned)
+    return Draft(path)
 
 
 @aiofiles.os.wrap

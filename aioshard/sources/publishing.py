@@ -15,33 +15,77 @@ _BLOCK = 16 * MIB
 _NO_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EMLINK, errno.EXDEV)
 
 
-def write_whole(path: str, data: bytes, overwrite: bool, abandoned: threading.Event) -> None:
-    """Raises `FileExistsError` only if `path` itself is taken."""
-    folder = os.path.dirname(path) or "."
-    with suppress(FileExistsError):  # A file in the folder's place fails the next step.
-        os.makedirs(folder, exist_ok=True)
-    # Listings pass over a hidden name. The target's own may be too long to add to.
-    draft = os.path.join(folder, f".aioshard-{os.urandom(12).hex()}.tmp")
-    try:
-        with open(draft, "xb") as file:  # Not `tempfile`, whose files ignore the umask.
-            for start in range(0, len(data), _BLOCK):
-                if abandoned.is_set():
-                    return
-                file.write(memoryview(data)[start : start + _BLOCK])
-            file.flush()
-            os.fsync(file.fileno())
-        if abandoned.is_set():
-            return
-        if overwrite:
-            os.replace(draft, path)
-        else:
-            _claim(draft, path, folder)
-    finally:
+class Draft:
+    """A hidden file beside `path` that will become it. It keeps no descriptor between calls.
+
+    Any thread may call `discard` while another is at work.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+        self._folder = os.path.dirname(self._path)
+        # Listings pass over a hidden name. The target's own may be too long to add to.
+        self._draft = os.path.join(self._folder, f".aioshard-{os.urandom(12).hex()}.tmp")
+        self._publishing = threading.Lock()
+        self._published = False
+        self._lost: OSError | None = None
+        self.abandoned = False
+
+    def create(self) -> None:
+        with suppress(FileExistsError):  # A file in the folder's place fails the next step.
+            os.makedirs(self._folder, exist_ok=True)
+        open(self._draft, "xb").close()  # Not `tempfile`, whose files ignore the umask.
+        if self.abandoned:
+            self.discard()
+
+    def write(self, offset: int, data: bytes) -> None:
+        view, done = memoryview(data), 0
+        # Without O_CREAT, so that a late part cannot bring a discarded draft back.
+        with _opened(self._draft, os.O_WRONLY) as descriptor:
+            while done < len(view) and not self.abandoned:
+                done += os.pwrite(descriptor, view[done : done + _BLOCK], offset + done)
+
+    def publish(self, overwrite: bool) -> None:
+        """Raises `FileExistsError` only if the path itself is taken."""
+        with self._publishing:
+            if self._published:
+                return
+            self._sync()
+            if self.abandoned:
+                raise FileNotFoundError(errno.ENOENT, "the file was discarded")
+            if overwrite:
+                os.replace(self._draft, self._path)
+            else:
+                _claim(self._draft, self._path, self._folder)
+            self._published = True
+            self.discard()
+            # The name should outlast a power cut too, but not every file system can sync a folder.
+            with suppress(OSError), _opened(self._folder) as descriptor:
+                os.fsync(descriptor)
+
+    def discard(self) -> None:
+        self.abandoned = True
         with suppress(OSError):
-            os.unlink(draft)
-    # The name should outlast a power cut too, but not every file system can sync a folder.
-    with suppress(OSError), _opened(folder) as descriptor:
-        os.fsync(descriptor)
+            os.unlink(self._draft)
+
+    def write_whole(self, data: bytes, overwrite: bool) -> None:
+        try:
+            self.create()
+            self.write(0, data)
+            self.publish(overwrite)
+        finally:
+            self.discard()
+
+    def _sync(self) -> None:
+        # The kernel reports a lost write once: a second fsync would succeed without the data.
+        if self._lost:
+            raise self._lost
+        with _opened(self._draft, os.O_WRONLY) as descriptor:
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                self._lost = error
+                raise
 
 
 def _claim(draft: str, path: str, folder: str) -> None:
@@ -63,8 +107,8 @@ def _claim(draft: str, path: str, folder: str) -> None:
 
 
 @contextmanager
-def _opened(folder: str) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY)
+def _opened(path: str, flags: int = os.O_RDONLY) -> Iterator[int]:
+    descriptor = os.open(path, flags)
     try:
         yield descriptor
     finally:

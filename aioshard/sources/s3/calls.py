@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aioshard.errors import SpecError
 
+_CODE = re.compile(rb"<Code>([\w.]{1,64})</Code>")
 _NAME = re.compile(r"[A-Za-z0-9._:-]{1,255}")
 _ARN = re.compile(r"arn:[\w:-]+?(?:[:/]outpost[:/][\w-]+)?[:/]accesspoint[:/][\w.-]+", re.ASCII)
 
 
 class Call(NamedTuple):
-    """A call with a `query` is a listing; one with a `body`, a write. `url` names it in errors."""
+    """A call with a `query` is a listing. `url` names it in errors.
+
+    Only the SDK sends a write: it has an `operation`, with `arguments` as the SDK names them.
+    """
 
     method: str
     url: str
@@ -19,7 +23,12 @@ class Call(NamedTuple):
     key: str
     headers: Mapping[str, str]
     query: Mapping[str, str] | None = None
-    body: bytes | None = None
+    operation: str | None = None
+    arguments: Mapping[str, Any] | None = None
+
+
+def error_code(body: bytes) -> str:
+    return code[1].decode() if (code := _CODE.search(body)) else ""
 
 
 def split_url(url: str) -> tuple[str, str]:

@@ -4,10 +4,12 @@ Our general transport carries it. So both paths trust the same CAs and read repl
 rules, and no session token follows a redirect, as it would on aiobotocore's own.
 """
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Container, Mapping
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
+from io import BytesIO
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
@@ -32,9 +34,6 @@ _SMALL_BODY = 64 * KIB
 _PARAMETERS = {
     "range": "Range",
     "if-match": "IfMatch",
-    "if-none-match": "IfNoneMatch",
-    "content-md5": "ContentMD5",
-    "content-type": "ContentType",
     "prefix": "Prefix",
     "delimiter": "Delimiter",
     "continuation-token": "ContinuationToken",
@@ -87,22 +86,18 @@ class Sdk:
 
     async def send(self, call: Call) -> Reply:
         client = await self._client.get()
+        from botocore import xform_name
         from botocore.exceptions import BotoCoreError, ClientError
         from botocore.parsers import ResponseParserError
 
-        if call.query:
-            method, operation = client.list_objects_v2, "ListObjectsV2"
-        elif call.method == "HEAD":
-            method, operation = client.head_object, "HeadObject"
-        elif call.method == "PUT":
-            method, operation = client.put_object, "PutObject"
-        else:
-            method, operation = client.get_object, "GetObject"
+        reading = "HeadObject" if call.method == "HEAD" else "GetObject"
+        operation = call.operation or ("ListObjectsV2" if call.query else reading)
+        takes = client.meta.service_model.operation_model(operation).input_shape.members
         exchange = _Exchange(call, operation)
         before = _exchange.set(exchange)
         try:
             with quietly():
-                await method(**self._parameters(call))
+                await getattr(client, xform_name(operation))(**self._parameters(call, takes))
             reply, exchange.reply = exchange.reply, None
             assert reply is not None
             return reply
@@ -125,7 +120,7 @@ class Sdk:
         await self._stack.aclose()
         await self._transport.aclose()
 
-    def _parameters(self, call: Call) -> dict[str, Any]:
+    def _parameters(self, call: Call, takes: Container[str]) -> dict[str, Any]:
         given = {**call.headers, **(call.query or {})}
         parameters: dict[str, Any] = {
             _PARAMETERS[n]: v for n, v in given.items() if n in _PARAMETERS
@@ -133,12 +128,11 @@ class Sdk:
         parameters["Bucket"] = call.bucket
         if not call.query:
             parameters["Key"] = call.key
-        if call.body is not None:
-            parameters["Body"] = call.body
+        parameters |= call.arguments or {}
         if self._settings.requester_pays:
             parameters["RequestPayer"] = "requester"
         for name, value in self._options.get("s3_additional_kwargs", {}).items():
-            if not (call.query and name.startswith("SSE")):
+            if name in takes or not name.startswith("SSE"):
                 parameters[name] = value
         return parameters
 
@@ -155,9 +149,13 @@ class Sdk:
             headers["accept-encoding"] = encoding
         # botocore may first send a call of its own, to find a region or to open a session.
         ours = event_name.endswith(f".{exchange.operation}")
-        body = exchange.call.body if ours else None
+        body = request.body if ours else None
+        if isinstance(body, BytesIO):
+            body = body.getvalue()  # The same object that we gave, not a copy.
         if len(body or b"") <= _SMALL_BODY:
             headers.pop("expect", None)
+        if ours and exchange.operation == "CompleteMultipartUpload":
+            headers["connection"] = "close"  # After a 412 MinIO hangs up, and would fail the abort.
         parts = urlsplit(request.url)
         proxy = find_proxy(self._settings, parts.scheme, parts.netloc)
         url = exchange.call.url
@@ -182,6 +180,7 @@ class Sdk:
             failure = _unusable(error, None)
         else:
             client.meta.events.register("before-send.s3", self._carry)
+            client.meta.events.register("before-sign.s3", _hash_once)
             return client
         raise failure
 
@@ -215,6 +214,16 @@ class Sdk:
                 **config,
             ),
         )
+
+
+def _hash_once(request: Any, **_: Any) -> None:
+    """botocore's `before-sign` hook. The signature covers Content-MD5, and that covers the body.
+
+    botocore thinks so too over TLS. Without TLS it would hash the body again, on the event loop.
+    """
+    if "Content-MD5" in request.headers:
+        config = request.context["client_config"] = copy.copy(request.context["client_config"])
+        config.s3 = {"payload_signing_enabled": False, **(config.s3 or {})}
 
 
 def _provider(credentials: Credentials) -> Any:

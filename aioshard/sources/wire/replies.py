@@ -82,6 +82,8 @@ def unreachable(error: BaseException, host: str, url: str) -> AioshardError:
             url=url,
         )
     reason = getattr(error, "strerror", None) or type(error).__name__
+    if "://" in reason:  # aiohttp's text for a body that it could not send.
+        reason = "the connection was lost"
     if isinstance(error, ConnectionRefusedError):
         reason = "connection refused"
     return UnavailableError(f"cannot reach {host}: {reason}", url=url)

@@ -1,0 +1,158 @@
+"""Writing an object: in one request, or in parts."""
+
+import html
+import os
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from aioshard.errors import (
+    AccessError,
+    ExistsError,
+    NotFoundError,
+    UnavailableError,
+    name_taken,
+    not_a_target,
+)
+from aioshard.sources.s3.calls import Call, error_code, split_url
+from aioshard.sources.s3.sdk import MAX_ERROR
+from aioshard.sources.wire.replies import Reply, malformed, read_all, refusal
+from aioshard.sources.wire.service import content_md5
+from aioshard.tasks import Threads
+
+# The statuses that a write interprets itself.
+ANSWERS = frozenset({200, 201, 204, 409, 412, 501})
+
+_BINARY = "application/octet-stream"
+# The metadata by which an upload knows its own object. With encryption, an ETag would not tell.
+_MARK = "aioshard-upload"
+_UPLOAD_ID = re.compile(rb"<UploadId>([!-;=-~]+)</UploadId>")
+# The statuses that errors would have had, if the store had not already sent 200.
+_LATE_STATUSES = {
+    "PreconditionFailed": 412,
+    "ConditionalRequestConflict": 409,
+    "NoSuchUpload": 404,
+    "AccessDenied": 403,
+    "EntityTooSmall": 400,
+    "InvalidPart": 400,
+    "InvalidPartOrder": 400,
+}
+
+
+class Target:
+    """An object's name, and the requests that change it."""
+
+    def __init__(
+        self, url: str, send: Callable[[Call], Awaitable[Reply]], threads: Threads
+    ) -> None:
+        self.url = url
+        self._bucket, self._key = split_url(url)
+        if not self._key or self._key.endswith("/"):
+            raise not_a_target(url)
+        self._send = send
+        self._threads = threads
+
+    async def put(self, data: bytes, overwrite: bool) -> None:
+        await self.send_data("PutObject", data, ContentType=_BINARY, **_condition(overwrite))
+
+    async def begin(self) -> "Multipart":
+        mark = os.urandom(12).hex()
+        _, body = await self.ask(
+            "CreateMultipartUpload", ContentType=_BINARY, Metadata={_MARK: mark}
+        )
+        if not (found := _UPLOAD_ID.search(body)):
+            raise malformed("no ID for an upload", self.url)
+        return Multipart(self, html.unescape(found[1].decode()), mark)
+
+    async def delete(self) -> None:
+        with suppress(NotFoundError):
+            await self.ask("DeleteObject")
+
+    async def mark(self) -> str | None:
+        """Which upload made the object: empty if another program, `None` if there is no object."""
+        try:
+            reply = await self._send(Call("HEAD", self.url, self._bucket, self._key, {}))
+        except NotFoundError:
+            return None
+        reply.close()
+        return reply.headers.get(f"x-amz-meta-{_MARK}", "")
+
+    async def send_data(self, operation: str, data: bytes, **arguments: Any) -> str | None:
+        """Gives the ETag. MD5 is the one checksum that every compatible store checks."""
+        digest = await self._threads.run(content_md5, data)
+        headers, _ = await self.ask(operation, Body=data, ContentMD5=digest, **arguments)
+        return headers.get("etag")
+
+    async def ask(self, operation: str, **arguments: Any) -> tuple[Mapping[str, str], bytes]:
+        url = self.url
+        reply = await self._send(
+            Call("", url, self._bucket, self._key, {}, None, operation, arguments)
+        )
+        status, body = reply.status, await read_all(reply, MAX_ERROR)
+        if status < 300 and (code := error_code(body)):
+            status = _LATE_STATUSES.get(code, 500)
+        if status == 412:
+            raise name_taken(url)
+        if status == 409:
+            raise UnavailableError("the store answers 409: another write is under way", url=url)
+        if status == 501:
+            conditional = "IfNoneMatch" in arguments
+            advice = "; if it lacks conditional writes, use overwrite" if conditional else ""
+            raise AccessError(f"the store answers 501: it cannot do this write{advice}", url=url)
+        if status >= 300:
+            raise refusal(status, reply.headers, url, error_code(body))
+        return reply.headers, body
+
+
+class Multipart:
+    in_order = False
+
+    def __init__(self, target: Target, upload_id: str, mark: str) -> None:
+        self._target = target
+        self._id = upload_id
+        self._mark = mark
+        self._tags: dict[int, str] = {}
+        self._attempts = 0
+
+    async def put_part(self, number: int, offset: int, data: bytes, /, *, last: bool) -> None:
+        target = self._target
+        tag = await target.send_data("UploadPart", data, UploadId=self._id, PartNumber=number + 1)
+        if not tag:
+            raise malformed("no ETag for a part", target.url)
+        self._tags[number + 1] = tag
+
+    async def publish(self, *, overwrite: bool) -> None:
+        self._attempts += 1
+        try:
+            await self._complete(overwrite)
+        except (ExistsError, NotFoundError):
+            if self._attempts == 1:
+                raise
+            # An earlier attempt may have succeeded unheard, or lost a race and the upload with it.
+            mark = await self._target.mark()
+            if mark == self._mark:
+                return
+            if mark is None or overwrite:
+                raise
+            raise name_taken(self._target.url) from None
+
+    async def abort(self) -> None:
+        with suppress(NotFoundError):
+            await self._target.ask("AbortMultipartUpload", UploadId=self._id)
+
+    async def _complete(self, overwrite: bool) -> None:
+        parts = [{"PartNumber": n, "ETag": tag} for n, tag in sorted(self._tags.items())]
+        _, body = await self._target.ask(
+            "CompleteMultipartUpload",
+            UploadId=self._id,
+            MultipartUpload={"Parts": parts},
+            **_condition(overwrite),
+        )
+        # The store sends 200 and spaces while it works, so only the body tells of success.
+        if b"<CompleteMultipartUploadResult" not in body:
+            raise malformed("no result for a completed upload", self._target.url)
+
+
+def _condition(overwrite: bool) -> dict[str, str]:
+    return {} if overwrite else {"IfNoneMatch": "*"}
