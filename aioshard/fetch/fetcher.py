@@ -48,11 +48,14 @@ class Stores:
         source = self._sources.for_url(url)
         store = self._stores.get(id(source))
         if store is None:
+            # A source that runs a process for each request is slow to answer, and can run few.
+            slow, most = getattr(source, "slow_start", 0), getattr(source, "most_requests", None)
+            retry = self.retry
             store = Store(
                 source,
-                Gate(self._concurrency),
+                Gate(min(most, self._concurrency or most) if most else self._concurrency),
                 self._clock,
-                self.retry,
+                Retry(retry.attempts, retry.stall + slow, retry.give_up_after + slow),
                 can_stall=getattr(source, "can_stall", True),
                 is_near=isinstance(source, NearSource),
                 hedging=Hedging() if self._hedge else None,

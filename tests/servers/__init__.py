@@ -38,7 +38,7 @@ def need_server(name):
 
 
 @contextmanager
-def running(name, folder, **environment):
+def running(name, folder, port=None, **environment):
     """Run a server on a free port, and give the variables that its script exports.
 
     Its state goes to the empty `folder`, so several runs can share one installation.
@@ -48,7 +48,9 @@ def running(name, folder, **environment):
     script = ["bash", SCRIPTS / f"{name}.sh"]
     try:
         exports = subprocess.check_output(
-            [*script, "start", folder, str(free_port())], env=os.environ | environment, text=True
+            [*script, "start", folder, str(port or free_port())],
+            env=os.environ | environment,
+            text=True,
         )
         yield dict(word.split("=", 1) for word in shlex.split(exports) if word != "export")
     finally:

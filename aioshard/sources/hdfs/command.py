@@ -1,0 +1,249 @@
+"""`hdfs://` by the `hadoop` command. Each call starts a JVM, and no read can start mid-file."""
+
+import asyncio
+import os
+import re
+import socket
+import tempfile
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+from typing import IO, Any
+from xml.sax.saxutils import escape
+
+from aioshard.arguments import MIB
+from aioshard.errors import (
+    AioshardError,
+    ExistsError,
+    NotFoundError,
+    RangeIgnoredError,
+    SpecError,
+    UnavailableError,
+)
+from aioshard.shard import Directory, Shard
+from aioshard.sources.hdfs.children import Child
+from aioshard.sources.hdfs.failures import failure
+from aioshard.sources.hdfs.names import entry
+from aioshard.sources.hdfs.rpc import RpcSource
+from aioshard.sources.shared import Issued
+from aioshard.sources.wire.replies import malformed
+from aioshard.tasks import Threads
+
+_BUSY = 4  # JVMs that are at work.
+_READERS = 16  # JVMs that are reading, most of them paused until their bytes are wanted.
+
+# `-ls` gives times to the minute. No name holds a slash, though one may hold a line end.
+_FORMAT = "//%F/%b/%Y/%n/"
+_STATUS = re.compile(rb"//([a-z ]+)/([0-9]+)/([0-9]+)/([^/]*)/\r?\n")
+_GLOB = re.compile(r"[\\*?\[\]{}]")
+_COMPLAINT = re.compile(r"^-?(?:stat|cat|put|appendToFile|mv|rm|mkdir): (.*)", re.MULTILINE)
+# The command prints an exception's message without its class. The first to match counts.
+_MEANINGS = {
+    r"': (No such file or directory|Is a directory)|^File does not exist": "FileNotFoundException",
+    r"is not a directory|': Is not a directory": "ParentNotDirectoryException",
+    r"': File exists$": "FileAlreadyExistsException",
+    r"^Permission denied": "AccessControlException",
+    r"[Tt]oken.* (is expired|has expired|found in cache)|InvalidToken|DIGEST-MD5": "InvalidToken",
+    r"cannot authenticate|authentication is not enabled|GSS initiate": "AuthenticationException",
+    r"quota .*is exceeded": "QuotaExceededException",
+    r"is not a valid DFS filename|URISyntaxException|Invalid path name": "InvalidPathException",
+    r"^Could not obtain block": "BlockMissingException",
+    r"Connection refused": "ConnectException",
+    r"UnknownHostException": "UnknownHostException",
+}
+
+
+class CommandSource(RpcSource):
+    slow_start = 30.0
+    most_requests = _BUSY
+
+    def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
+        super().__init__(options, threads)
+        self._program = os.path.expanduser(options["hadoop_bin"])
+        self._settings: str | None = None
+        self._busy = asyncio.Semaphore(_BUSY)
+        self._readers = asyncio.Semaphore(_READERS)
+        self._children: set[Child] = set()
+        # The reading JVMs whose caller is not asking for more, and the bytes that each has given.
+        self._paused: dict[Child, int] = {}
+        self._evicted: set[Child] = set()
+
+    async def stat(self, url: str, /) -> Shard | Directory:
+        if not (found := _STATUS.search(await self._run(url, "-stat", _FORMAT, self._name(url)))):
+            raise malformed("what is not a file's status", url)
+        return _entry(url, found)
+
+    def read(self, shard: Shard, start: int, stop: int | None, /) -> AsyncGenerator[bytes, None]:
+        if start and shard.seekable:
+            raise RangeIgnoredError("the hadoop command cannot start mid-file", url=shard.url)
+        return super().read(shard, start, stop)
+
+    async def stream(self, url: str, start: int, stop: int | None) -> AsyncGenerator[bytes, None]:
+        position = 0
+        async with aclosing(self._cat(url)) as chunks:
+            async for chunk in chunks:
+                wanted = chunk[max(0, start - position) : None if stop is None else stop - position]
+                position += len(chunk)
+                if wanted:
+                    yield wanted
+                if stop is not None and position >= stop:
+                    return
+
+    async def write(self, url: str, data: bytes, *, append: bool) -> None:
+        if append:
+            await self._run(url, "-appendToFile", "-", self._name(url), data=data)
+            return
+        # Unlike the others, these take a name that does not exist yet as it is written.
+        folder = self._name(url.rpartition("/")[0] + "/", literal=True)
+        await self._run(url, "-mkdir", "-p", folder)
+        await self._run(url, "-put", "-f", "-d", "-", self._name(url, literal=True), data=data)
+
+    async def rename(self, url: str, target: str, *, overwrite: bool) -> None:
+        arguments = "-mv", self._name(url), self._name(target, literal=True)
+        try:
+            await self._run(target, *arguments)
+        except ExistsError:
+            if not overwrite:
+                raise
+            await self.delete(target)  # The command has no rename that replaces.
+            await self._run(target, *arguments)
+
+    async def delete(self, url: str, /) -> None:
+        with suppress(NotFoundError):
+            await self._run(url, "-rm", "-f", "-skipTrash", self._name(url))
+
+    async def aclose(self) -> None:
+        while self._children:
+            await self._children.pop().aclose()
+        await super().aclose()
+
+    async def _list(
+        self, folders: list[str], prefix: str
+    ) -> AsyncGenerator[list[Shard | Directory], None]:
+        """Only last names are printed, so the root, which has none, follows each folder."""
+        root = self._identity.root(self._locate(folders[0]).authority) + "/"
+        patterns = [f"{self._name(f).removesuffix('/')}/{_escaped(prefix)}*" for f in folders]
+        arguments = [each for pattern in patterns for each in (pattern, root)]
+        output = await self._run(folders[0], "-stat", _FORMAT, *arguments, missing_ok=True)
+        page, done = [], 0
+        for found in _STATUS.finditer(output):
+            if not found[4]:
+                done += 1
+            elif done < len(folders):
+                page.append(_entry(folders[done] + found[4].decode(errors="replace"), found))
+        if done != len(folders):
+            raise malformed("an incomplete listing", folders[0])
+        yield page
+
+    def _name(self, url: str, *, literal: bool = False) -> str:
+        place = self._locate(url)
+        path = place.path if literal else _escaped(place.path)
+        return self._identity.root(place.authority) + path
+
+    async def _run(
+        self, url: str, *arguments: str, data: bytes = b"", missing_ok: bool = False
+    ) -> bytes:
+        async def attempt(issued: Issued | None) -> bytes:
+            parts = []
+            async with self._busy, aclosing(self._output(url, arguments, issued, data)) as chunks:
+                try:
+                    async for _, chunk in chunks:
+                        parts.append(chunk)
+                except NotFoundError:
+                    if not missing_ok:
+                        raise
+            return b"".join(parts)
+
+        return await self._logged_in(attempt)
+
+    async def _cat(self, url: str) -> AsyncGenerator[bytes, None]:
+        async def begin(issued: Issued | None) -> tuple[Any, tuple[Child, bytes] | None]:
+            chunks = self._output(url, ("-cat", self._name(url)), issued, b"")
+            return chunks, await anext(chunks, None)
+
+        # A paused read may be waiting for this one, so the cheapest to repeat makes way.
+        if self._readers.locked() and self._paused:
+            victim = min(self._paused, key=self._paused.__getitem__)
+            del self._paused[victim]
+            self._evicted.add(victim)
+            victim.kill()  # Its place is ours.
+        else:
+            await self._readers.acquire()
+        child, given = None, 0
+        try:
+            chunks, item = await self._logged_in(begin)
+            async with aclosing(chunks):
+                while item:
+                    child, chunk = item
+                    if child not in self._evicted:
+                        self._paused[child] = given = given + len(chunk)
+                    try:
+                        yield chunk
+                    finally:
+                        self._paused.pop(child, None)
+                    item = await anext(chunks, None)
+        finally:
+            if child in self._evicted:
+                self._evicted.remove(child)
+            else:
+                self._readers.release()
+
+    async def _output(
+        self, url: str, arguments: tuple[str, ...], issued: Issued | None, data: bytes
+    ) -> AsyncGenerator[tuple[Child, bytes], None]:
+        environment = await self._environment(self._locate(url).authority, issued)
+        # In any other locale, Java turns the letters that it lacks into question marks.
+        environment = environment | {"LC_ALL": "C.UTF-8"}
+        self._settings = self._settings or self._identity.private_file(
+            _site_xml(self._identity.settings())
+        )
+        command = [self._program, "fs", "-conf", self._settings, *arguments]
+        loop = asyncio.get_running_loop()
+        with tempfile.TemporaryFile() as errors:
+            self._children.add(child := Child(command, environment, errors, url))
+            try:
+                with suppress(ConnectionError):  # It has ended early, and its status says why.
+                    await loop.sock_sendall(child.line, data)
+                    child.line.shutdown(socket.SHUT_WR)
+                    while chunk := await loop.sock_recv(child.line, MIB):
+                        yield child, chunk
+                if status := await child.status():
+                    raise _failure(status, errors, url)
+            finally:
+                self._children.discard(child)
+                await child.aclose()
+
+
+def _escaped(path: str) -> str:
+    return _GLOB.sub(r"\\\g<0>", path)
+
+
+def _entry(url: str, found: re.Match[bytes]) -> Shard | Directory:
+    return entry(url, found[1] == b"directory", int(found[2]), int(found[3]), seekable=False)
+
+
+def _site_xml(settings: Mapping[str, str]) -> bytes:
+    properties = "".join(
+        f"<property><name>{escape(name)}</name><value>{escape(value)}</value></property>"
+        for name, value in settings.items()
+    )
+    return f"<configuration>{properties}</configuration>".encode()
+
+
+def _failure(status: int, errors: IO[bytes], url: str) -> AioshardError:
+    """`NotFoundError` only if nothing else is wrong. The text itself may quote a secret."""
+    errors.seek(0)
+    complaints = _COMPLAINT.findall(errors.read().decode(errors="replace"))
+    unknown = UnavailableError(f"the hadoop command ends with status {status}", url=url)
+    if status > 0 and status < 128 and not complaints:
+        return SpecError(
+            f"the hadoop command ends with status {status} before it reaches HDFS; "
+            "run `hadoop fs -ls` to see why",
+            url=url,
+        )
+    error: AioshardError = unknown
+    for complaint in complaints if status == 1 or status == 255 else ():
+        name = next((n for text, n in _MEANINGS.items() if re.search(text, complaint)), None)
+        error = failure(name, url) if name else unknown
+        if not isinstance(error, NotFoundError):
+            break
+    return error

@@ -1,0 +1,157 @@
+"""`hdfs://` by hdfs-native. This process never imports it, so it is free to fork."""
+
+import json
+import os
+import re
+import socket
+import sys
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+from typing import Any
+
+from aioshard.errors import AioshardError, NotFoundError, SpecError, UnavailableError
+from aioshard.shard import Directory, Shard
+from aioshard.sources.hdfs import worker
+from aioshard.sources.hdfs.children import Child, hang_up, socket_pair
+from aioshard.sources.hdfs.failures import failure, precise
+from aioshard.sources.hdfs.names import entry
+from aioshard.sources.hdfs.rpc import RpcSource
+from aioshard.sources.shared import Issued
+from aioshard.tasks import Threads
+
+_JAVA_CLASS = re.compile(r"\b(?:java|javax|org\.apache)\.[\w.$]*(?:Exception|InvalidToken)\b")
+_AS_JAVA = {
+    "FileNotFoundError": "FileNotFoundException",
+    "IsADirectoryError": "FileNotFoundException",
+    "FileExistsError": "FileAlreadyExistsException",
+    "PermissionError": "AccessControlException",
+}
+_LOGIN = re.compile(r"SASL|GSSAPI|Kerberos|authentication", re.IGNORECASE)
+
+
+class NativeSource(RpcSource):
+    slow_start = 2.0  # The first request waits for an interpreter.
+
+    def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
+        super().__init__(options, threads)
+        self._settings = json.dumps(self._identity.settings())
+        # The library reads its token once, so each token has a worker of its own.
+        self._workers: dict[tuple[str, Issued | None], Child] = {}
+        self._lines: dict[socket.socket, Child] = {}
+
+    async def stat(self, url: str, /) -> Shard | Directory:
+        (answer,) = await self._ask(url, "stat")
+        return entry(url, *json.loads(answer)[1:])
+
+    def stream(self, url: str, start: int, stop: int | None) -> AsyncGenerator[bytes, None]:
+        return self._exchange(url, ["read", self._locate(url).path, start, stop])
+
+    async def write(self, url: str, data: bytes, *, append: bool) -> None:
+        await self._ask(url, "write", append, data=data)
+
+    async def rename(self, url: str, target: str, *, overwrite: bool) -> None:
+        await self._ask(url, "rename", self._locate(target).path, overwrite)
+
+    async def delete(self, url: str, /) -> None:
+        with suppress(NotFoundError):
+            await self._ask(url, "delete")
+
+    async def aclose(self) -> None:
+        await self._tasks.aclose()
+        while self._workers:
+            await self._workers.popitem()[1].aclose()
+        await super().aclose()
+
+    async def _list(
+        self, folders: list[str], prefix: str
+    ) -> AsyncGenerator[list[Shard | Directory], None]:
+        request = ["list", [self._locate(folder).path for folder in folders], prefix]
+        with suppress(NotFoundError):
+            async with aclosing(self._exchange(_common(folders), request)) as pages:
+                async for page in pages:
+                    number, rows = json.loads(page)
+                    yield [entry(folders[number] + name, *status) for name, *status in rows]
+
+    async def _ask(self, url: str, name: str, *arguments: Any, data: bytes = b"") -> list[bytes]:
+        request = [name, self._locate(url).path, *arguments]
+        async with aclosing(self._exchange(url, request, data)) as answers:
+            return [answer async for answer in answers]
+
+    async def _exchange(
+        self, url: str, request: list[Any], data: bytes = b""
+    ) -> AsyncGenerator[bytes, None]:
+        authority = self._locate(url).authority
+        message = json.dumps([self._identity.root(authority), self._settings, *request]).encode()
+
+        async def begin(issued: Issued | None) -> tuple[socket.socket, bytes | None]:
+            child = await self._worker(authority, issued, url)
+            line, theirs = socket_pair(url)
+            self._lines[line] = child
+            try:
+                with suppress(OSError):  # If the worker is gone, the answer says so.
+                    with theirs:
+                        socket.send_fds(child.line, [b"."], [theirs.fileno()])
+                    await worker.send(line, worker.DATA, message)
+                    await worker.send(line, worker.DATA, data)
+                return line, await _next(line, url)
+            except BaseException:
+                self._hang_up(line)
+                raise
+
+        line, body = await self._logged_in(begin)
+        try:
+            while body is not None:
+                yield body
+                body = await _next(line, url)
+        finally:
+            self._hang_up(line)
+
+    def _hang_up(self, line: socket.socket) -> None:
+        del self._lines[line]
+        hang_up(line)
+
+    async def _worker(self, authority: str, issued: Issued | None, url: str) -> Child:
+        environment = await self._environment(authority, issued)
+        current = self._token.latest if self._token else None
+        for key, child in list(self._workers.items()):
+            outdated = key[1] is not current and child not in self._lines.values()
+            if (outdated or not child.alive) and self._workers.get(key) is child:
+                await self._workers.pop(key).aclose()
+        if (authority, issued) not in self._workers:
+            path = {"PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))}
+            arguments = [sys.executable, "-P", worker.__file__]
+            with open(os.devnull, "wb") as errors:
+                self._workers[authority, issued] = Child(arguments, environment | path, errors, url)
+        return self._workers[authority, issued]
+
+
+def _common(folders: list[str]) -> str:
+    return os.path.commonprefix(folders).rpartition("/")[0] + "/"  # noqa: RUF071
+
+
+async def _next(line: socket.socket, url: str) -> bytes | None:
+    try:
+        kind, body = await worker.receive(line)
+    except OSError:
+        raise UnavailableError("the process that runs hdfs-native has ended", url=url) from None
+    if kind == worker.ERROR:
+        name, message = json.loads(body)
+        raise _failure(name, message, url)
+    return None if kind == worker.END else body
+
+
+def _failure(name: str, message: str, url: str) -> AioshardError:
+    if name in _AS_JAVA:
+        return failure(precise(_AS_JAVA[name], message), url)
+    if name in ("ImportError", "ModuleNotFoundError"):
+        return SpecError("hdfs-native cannot be loaded; install it again", url=url)
+    if java := _JAVA_CLASS.search(message):
+        if java[0].endswith("AccessControlException") and "authentication" in message:
+            return failure("AuthenticationException", url)
+        return failure(precise(java[0], message), url)
+    if _LOGIN.search(message):
+        return failure("AuthenticationException", url)
+    if message.startswith(("Invalid", "invalid")):
+        return failure("IllegalArgumentException", url)
+    # Without a Java class, these are the library's own words.
+    return UnavailableError(f"hdfs-native fails: {message.partition(chr(10))[0][:200]}", url=url)

@@ -1,0 +1,229 @@
+"""WebHDFS. The `hdfs` package talks to NameNodes; a DataNode's bytes come on the event loop."""
+
+import getpass
+import importlib
+import os
+import ssl
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from contextlib import aclosing, closing
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import SplitResult, parse_qsl, urljoin, urlsplit
+
+from aioshard.arguments import KIB
+from aioshard.errors import AccessError, NotFoundError, SpecError
+from aioshard.shard import Directory, Shard
+from aioshard.sources.hdfs import pages
+from aioshard.sources.hdfs.base import HdfsSource
+from aioshard.sources.hdfs.failures import exception_in, refused
+from aioshard.sources.hdfs.names import check_authority, locate, with_port
+from aioshard.sources.shared import Issued, Shared
+from aioshard.sources.wire.pool import Pool
+from aioshard.sources.wire.proxies import proxy_for
+from aioshard.sources.wire.replies import malformed, read_all
+from aioshard.sources.wire.tls import make_context
+from aioshard.tasks import Threads
+
+if TYPE_CHECKING:
+    from aioshard.sources.hdfs.session import Call, Cluster
+
+T = TypeVar("T")
+
+_TRANSPORTS = {"webhdfs": ("http", 9870), "swebhdfs": ("https", 9871)}
+_THREADS = 64  # Calls to NameNodes at once. At 30 ms, more would only wait for the interpreter.
+_MAX_ERROR = 64 * KIB
+
+
+class WebSource(HdfsSource):
+    def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
+        super().__init__(options, threads)
+        self._workers = Threads(_THREADS)
+        self._verify = options.get("verify", os.environ.get("REQUESTS_CA_BUNDLE", True))
+        self._context = Shared(partial(threads.run, make_context, self._verify), self._tasks)
+        self._pool = Pool(self._context, self._tasks, threads)
+        self._clusters: dict[str, Shared[Cluster]] = {}
+        self._calls: set[Call] = set()
+
+    async def scan(
+        self, directory: str, /, *, prefix: str, recursive: bool
+    ) -> AsyncGenerator[list[Shard | Directory], None]:
+        token = None
+        while True:
+            page, token = await self.list_page(
+                directory, prefix=prefix, recursive=recursive, token=token
+            )
+            yield list(page)
+            if token is None:
+                return
+
+    async def list_page(
+        self, directory: str, /, *, prefix: str, recursive: bool, token: str | None
+    ) -> tuple[Iterable[Shard | Directory], str | None]:
+        return await pages.list_page(self._get, directory, prefix, recursive, token)
+
+    async def stat(self, url: str, /) -> Shard | Directory:
+        return pages.parse_status(await self._get("GETFILESTATUS", url, {}), url)
+
+    async def stream(self, url: str, start: int, stop: int | None) -> AsyncGenerator[bytes, None]:
+        query = {"offset": start} if stop is None else {"offset": start, "length": stop - start}
+        cluster = await self._cluster(url)
+        call, response = await self._begin("GET", "OPEN", url, query)
+        try:
+            if response.is_redirect:
+                target = _redirect(response, url)
+                origin = f"{target.scheme}://{target.netloc}"
+                # A gateway that redirects to itself wants the session's credentials again.
+                if origin not in cluster.origins and not proxy_for(target.scheme, target.netloc):
+                    async with aclosing(self._from_datanode(target, url)) as chunks:
+                        async for chunk in chunks:
+                            yield chunk
+                    return
+                response = await self._run(call, cluster.follow, "GET", target.geturl())
+            _expect(200, response.status_code, url)
+            while chunk := await self._run(call, cluster.next_chunk, response):
+                yield chunk
+        finally:
+            self._end(call)
+
+    async def write(self, url: str, data: bytes, *, append: bool) -> None:
+        method, operation, success = ("POST", "APPEND", 200) if append else ("PUT", "CREATE", 201)
+        cluster = await self._cluster(url)
+        query = {} if append else {"overwrite": "true"}
+        call, response = await self._begin(method, operation, url, query)
+        try:
+            target = _redirect(response, url).geturl()
+            response = await self._run(call, cluster.follow, method, target, data)
+            _expect(success, response.status_code, url)
+        finally:
+            self._end(call)
+
+    async def rename(self, url: str, target: str, *, overwrite: bool) -> None:
+        # With no option at all, a failure would be a success that says "false".
+        option = "OVERWRITE" if overwrite else "NONE"
+        query = {"destination": locate(target).path, "renameoptions": option}
+        if b"false" in await self._ask("PUT", "RENAME", url, query):
+            raise AccessError("the server refuses to give the file this name", url=target)
+
+    async def delete(self, url: str, /) -> None:
+        try:
+            await self._ask("DELETE", "DELETE", url, {"recursive": "false"})
+        except NotFoundError:
+            return
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        for call in list(self._calls):
+            self._end(call)
+        await self._pool.aclose()
+        await self._workers.aclose()
+        for cluster in self._clusters.values():
+            if cluster.latest:
+                cluster.latest.close()
+
+    async def _from_datanode(self, target: SplitResult, url: str) -> AsyncGenerator[bytes, None]:
+        secure = target.scheme == "https"
+        port = target.port or (443 if secure else 80)
+        origin = self._pool.origin(target.hostname or "", port, secure)
+        request = f"GET {target.path}?{target.query} HTTP/1.1\r\nhost: {target.netloc}\r\n\r\n"
+        with closing(await self._pool.send(origin, request.encode("latin-1"), url, False)) as reply:
+            if reply.status >= 400:
+                exception = exception_in(await read_all(reply, _MAX_ERROR))
+                raise refused(reply.status, reply.headers, exception, url)
+            _expect(200, reply.status, url)
+            while chunk := await reply.read():
+                yield chunk
+
+    async def _get(self, operation: str, url: str, query: Mapping[str, Any]) -> bytes:
+        return await self._ask("GET", operation, url, query)
+
+    async def _ask(self, method: str, operation: str, url: str, query: Mapping[str, Any]) -> bytes:
+        call, response = await self._begin(method, operation, url, query)
+        self._end(call)
+        _expect(200, response.status_code, url)
+        return bytes(response.content)
+
+    async def _begin(
+        self, method: str, operation: str, url: str, query: Mapping[str, Any]
+    ) -> "tuple[Call, Any]":
+        """A NameNode's answer, and its call, which the caller must end."""
+        cluster, place = await self._cluster(url), locate(url)
+        own_token = dict(parse_qsl(place.query[1:])).get("delegation")
+
+        async def attempt(issued: Issued | None) -> "tuple[Call, Any]":
+            login = self._login(own_token or (issued.text if issued else None))
+            self._calls.add(call := cluster.call(url))
+            try:
+                arguments = method, operation, place.path, {**query, **login}
+                return call, await self._run(call, cluster.ask, *arguments)
+            except BaseException:
+                self._end(call)
+                raise
+
+        return await self._logged_in(attempt)
+
+    def _login(self, token: str | None) -> dict[str, str]:
+        if token:
+            return {"delegation": token}
+        if self._options.get("kerberos"):
+            return {}
+        if user := self._options.get("user") or os.environ.get("HADOOP_USER_NAME"):
+            return {"user.name": user}
+        try:
+            return {"user.name": getpass.getuser()}
+        except (KeyError, OSError):  # A container's user may have no name.
+            return {}
+
+    async def _run(self, call: "Call", function: Callable[..., T], *arguments: Any) -> T:
+        return await self._workers.run(call.run, partial(function, *arguments))
+
+    def _end(self, call: "Call") -> None:
+        self._calls.discard(call)
+        call.end()
+
+    async def _cluster(self, url: str) -> "Cluster":
+        scheme, authority, *_ = locate(url)
+        if authority not in self._clusters:
+            transport, port = _TRANSPORTS[scheme]
+            hosts = self._options.get("namenodes") or [authority]
+            if not all(hosts):
+                raise SpecError("name the NameNode, as in webhdfs://namenode:9870/path", url=url)
+            for host in hosts:
+                check_authority(host, url)
+            origins = [f"{transport}://{with_port(host, port)}" for host in hosts]
+            self._clusters[authority] = Shared(partial(self._connect, origins), self._tasks)
+        return await self._clusters[authority].get()
+
+    async def _connect(self, origins: list[str]) -> "Cluster":
+        verify = self._verify
+        if origins[0].startswith("https:"):
+            await self._context.get()  # A bundle that cannot be loaded is an error at once.
+            system = ssl.get_default_verify_paths()
+            if verify is True:
+                verify = system.cafile or system.capath or True
+            elif verify:
+                verify = os.path.expanduser(verify)
+        # The import takes a tenth of a second, which the loop must not spend.
+        module = await self._threads.run(importlib.import_module, f"{__package__}.session")
+        kerberos = self._options.get("kerberos", False)
+        cluster: Cluster = module.Cluster(origins, verify, kerberos, _THREADS)
+        return cluster
+
+
+def _expect(wanted: int, status: int, url: str) -> None:
+    if status != wanted:
+        raise malformed(f"the status {status}, which WebHDFS does not use here", url)
+
+
+def _redirect(response: Any, url: str) -> SplitResult:
+    if not response.is_redirect:
+        raise malformed("no address of a DataNode", url)
+    try:
+        target: SplitResult = urlsplit(urljoin(response.url, response.headers["location"]))
+        valid = target.scheme in ("http", "https") and target.hostname and target.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise malformed("a redirect to what is not a web address", url)
+    if target.scheme == "http" and response.url.startswith("https:"):
+        raise AccessError("the NameNode redirects from HTTPS to plain HTTP", url=url)
+    return target
