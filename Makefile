@@ -17,6 +17,9 @@ test: .venv/installed
 
 servers:
 	bash tests/servers/minio.sh install .servers/minio
+	bash tests/servers/hdfs.sh install .servers/hdfs
+	bash tests/servers/azurite.sh install .servers/azurite
+	bash tests/servers/gcs.sh install .servers/gcs
 
 bench: .venv/installed-bench
 	$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -104,6 +104,10 @@ def name_taken(url: str) -> ExistsError:
     return ExistsError("it exists already; to replace it, use overwrite", url=url)
 
 
+def not_a_target(url: str) -> SpecError:
+    return SpecError("this is a bucket or a folder; name an object to write", url=url)
+
+
 def missing_extra(extra: str, url: str | None = None) -> SpecError:
     return SpecError(
         f"this needs the extra aioshard[{extra}]; in a clone, run: pip install '.[{extra}]'",

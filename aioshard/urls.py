@@ -8,6 +8,13 @@ _WEB_SCHEMES = ("http", "https")
 _SIGNED_QUERY = re.compile(
     r"\?(?=(?:[^?]*&)?[\w-]*(?:sig|signature|token|delegation|credential)=)", re.IGNORECASE
 )
+# A storage account's own hosts: in Azure's three clouds, in a DNS zone, and OneLake.
+AZURE_HOST = re.compile(
+    r"[a-z0-9-]+\.(?:(?:blob|dfs)\.(?:core\.(?:windows\.net|chinacloudapi\.cn|usgovcloudapi\.net)"
+    r"|fabric\.microsoft\.com)|z[0-9]+\.(?:blob|dfs)\.storage\.azure\.net)",
+    re.IGNORECASE | re.ASCII,
+)
+_AZURE_LINK = re.compile(rf"https://{AZURE_HOST.pattern}(?:/|\Z)", AZURE_HOST.flags)
 
 
 def scheme_of(url: str) -> str:
@@ -18,6 +25,11 @@ def scheme_of(url: str) -> str:
 
 def is_web(url: str) -> bool:
     return url.startswith(("h", "H")) and scheme_of(url) in _WEB_SCHEMES
+
+
+def is_azure_link(url: str) -> bool:
+    """Whether this web URL names a blob, so that Azure's source serves it and can list it."""
+    return _AZURE_LINK.match(url) is not None
 
 
 def split_query(url: str) -> tuple[str, str]:

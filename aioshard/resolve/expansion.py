@@ -11,9 +11,9 @@ from aioshard.shard import Shard
 from aioshard.specs.globs import has_wildcard
 from aioshard.specs.numbered import NumberedSet, parse_name
 from aioshard.specs.origins import folder_of, split_origin
-from aioshard.specs.patterns import terms
+from aioshard.specs.patterns import takes_wildcards, terms
 from aioshard.tasks import gather
-from aioshard.urls import is_web, split_query
+from aioshard.urls import split_query
 
 
 async def expand_pattern(lister: Lister, places: Places, pattern: str, root: str) -> list[Shard]:
@@ -66,7 +66,7 @@ async def _spell_out(
     if "*" in split_origin(start)[0].rpartition("@")[2]:
         raise SpecError("a wildcard cannot match buckets or hosts; use braces", url=start + rest)
     wild = has_wildcard(rest + numbered.suffix if numbered else rest)
-    if wild and not is_web(start) and lister.can_list(start + rest + query):
+    if wild and takes_wildcards(start) and lister.can_list(start + rest + query):
         glob = numbered.glob() if numbered else rest
         return [Search(start, glob + query, numbered=numbered is not None)]
     urls = []

@@ -8,7 +8,7 @@ from aioshard.errors import NotFoundError, SpecError
 from aioshard.resolve.listing import Lister, Listing, common_prefix, each
 from aioshard.shard import Directory, Shard
 from aioshard.specs.origins import is_local
-from aioshard.urls import split_query
+from aioshard.urls import base_name, is_web, split_query
 
 # A shard that was named outright, or all that a folder or pattern holds.
 Found: TypeAlias = Shard | list[Shard]
@@ -82,7 +82,9 @@ async def _list_folders(
     unlisted: set[str] = set()
     for url in urls:
         groups.setdefault(_parent(url), []).append(url.removesuffix("/"))
-        if "?" in url and not lister.can_list(url):
+        # A listing may escape a web URL's name in another way than this one does.
+        escaped = is_web(url) and "%" in base_name(url.removesuffix("/"))
+        if escaped or ("?" in url and not lister.can_list(url)):
             unlisted.add(_parent(url))
         await lister.turns.share()
     starts: dict[str, str] = {}

@@ -8,6 +8,7 @@ from aioshard.resolve.expansion import expand_pattern
 from aioshard.resolve.listing import Lister, each
 from aioshard.resolve.names import Found, as_list, as_written, look_up
 from aioshard.resolve.places import STDIN, Places
+from aioshard.resolve.signed import SignedFetcher, shared_query
 from aioshard.shard import Directory, Shard
 from aioshard.specs.lists import split_list
 from aioshard.specs.numbered import numbered_set
@@ -34,18 +35,37 @@ class Strings:
         found: dict[str, Found] = {STDIN: Shard(STDIN, seekable=False)}
         urls: dict[str, str] = {}
         patterns: dict[str, None] = {}
+        signed: dict[str, list[str]] = {}
         for text in texts:
-            if not is_plain(text):
+            if "?" in text and (query := shared_query(self._lister.fetcher, text)):
+                signed.setdefault(query, []).append(text)
+            elif not is_plain(text):
                 patterns[text] = None
             elif text != STDIN:
                 urls[text] = self._places.url(text)
             await self._lister.turns.share()
-        named, matched = await gather(
-            look_up(self._lister, list(urls.values())), each(self._read, patterns)
+        named, matched, *opened = await gather(
+            look_up(self._lister, list(urls.values())),
+            each(self._read, patterns),
+            *(self._resolve_signed(query, group) for query, group in signed.items()),
         )
+        for group, answers in zip(signed.values(), opened, strict=True):
+            found.update(zip(group, answers, strict=True))
         found.update(zip(urls, named, strict=True))
         found.update(zip(patterns, matched, strict=True))
         return [found[text] for text in texts]
+
+    async def _resolve_signed(self, query: str, texts: list[str]) -> list[Found]:
+        fetcher = SignedFetcher(self._lister.fetcher, query)
+        strings = Strings(Lister(fetcher, missing_ok=self._lister.missing_ok), self._places)
+        signed: list[Found] = []
+        for found in await strings.resolve([text.removesuffix(query) for text in texts]):
+            shards = []
+            for shard in as_list(found):
+                shards.append(fetcher.sign(shard))
+                await self._lister.turns.share()
+            signed.append(shards[0] if isinstance(found, Shard) else shards)
+        return signed
 
     async def _read(self, text: str, root: str = "") -> Found:
         """`root` is a folder that `text` continues, and that is known to exist as written."""

@@ -1,14 +1,20 @@
 """`storage_options`: checked once, then layered from flat to the longest URL prefix."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from aioshard.errors import SpecError
-from aioshard.sources.stores import ALIASES, STORES, Kinds
+from aioshard.sources.stores import STORES, Kinds, store_for
 from aioshard.urls import redact
 
 _NAMES = {name for store in STORES.values() for name in store.options}
-_CREDENTIALS = ("key", "secret", "token", "anon", "profile")
+_IDENTITIES = (
+    "key", "profile", "connection_string", "account_key", "sas_token", "credential",
+    "client_secret",
+)  # fmt: skip
+_ADDRESSING = re.compile("endpoint|account_name|account_url|connection_string|host|port|profile")
+_CREDENTIALS = (*_IDENTITIES, "secret", "token", "anon")
 
 
 class StorageOptions:
@@ -24,7 +30,7 @@ class StorageOptions:
                 self._flat[name] = value
                 continue
             scheme, _, prefix = str(name).partition("://")
-            scheme = ALIASES.get(scheme.lower(), scheme.lower())
+            scheme = store_for(scheme.lower(), str(name))
             if not isinstance(value, Mapping) or not (scheme in STORES or is_added(scheme)):
                 raise _unknown(name, _NAMES)
             # A host or bucket is matched whole, or `a.org` would lend its token to `a.org.net`.
@@ -59,6 +65,12 @@ class StorageOptions:
         options = self._layered(scheme, prefix, self._flat_for(scheme))
         return _checked(options, STORES[scheme].options)
 
+    def addressing(self, scheme: str, prefix: str) -> list[tuple[str, str]]:
+        """The options that choose a server, without those that only let us in."""
+        options = self._layered(scheme, prefix, self._flat)
+        options |= options.get("client_kwargs") or {}
+        return sorted((n, str(v)) for n, v in options.items() if v and _ADDRESSING.search(n))
+
     def for_plugin(self, scheme: str, prefix: str) -> dict[str, Any]:
         """Flat options are left out: they may hold another store's secrets."""
         return self._layered(scheme, prefix, {})
@@ -68,12 +80,16 @@ class StorageOptions:
         options = {name: value for name, value in self._flat.items() if name in kinds}
         if self._flat.get("key") and "key" not in kinds:
             options.pop("token", None)  # It is the key's session token: no web server may see it.
+            options.pop("endpoint_url", None)  # And the key's server.
+        token = options.get("token")
+        if scheme != "gs" and not (isinstance(token, str) or callable(token)):
+            options.pop("token", None)  # A key file or an object, which only GCS takes.
         return options
 
     def _layered(self, scheme: str, prefix: str, options: dict[str, Any]) -> dict[str, Any]:
         for scope, layer in sorted(self._scoped.get(scheme, {}).items()):
             if prefix.startswith(scope):
-                if layer.get("key") or layer.get("profile"):  # Identities do not mix.
+                if any(map(layer.get, _IDENTITIES)):  # Identities do not mix.
                     options = {n: v for n, v in options.items() if n not in _CREDENTIALS}
                 options = options | layer
         return options

@@ -2,6 +2,7 @@
 
 import glob
 import importlib.util
+import os
 import pkgutil
 import sys
 from collections.abc import Mapping
@@ -11,11 +12,19 @@ from typing import Any, cast
 from aioshard.errors import SpecError, missing_extra
 from aioshard.protocols import AsyncSource
 from aioshard.sources.options import StorageOptions
-from aioshard.sources.stores import ALIASES, STORES
+from aioshard.sources.stores import ALIASES, STORES, store_for
 from aioshard.tasks import Threads
 from aioshard.urls import scheme_of
 
 _GROUP = "aioshard.sources"
+_AZURE = ("AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_CONNECTION_STRING")
+# The variables that choose a server, by the start of a scheme.
+_ENVIRONMENTS = {
+    "s3": ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE"),
+    "gs": ("STORAGE_EMULATOR_HOST",),
+    "hd": ("HADOOP_CONF_DIR",),
+    **dict.fromkeys(("az", "ab", "wa"), _AZURE),
+}
 
 
 class Sources:
@@ -42,11 +51,20 @@ class Sources:
         if (source := self._by_start.get(start)) is None:
             scheme = scheme_of(url)
             if scheme not in self._given:
-                scheme = ALIASES.get(scheme, scheme)
+                scheme = store_for(scheme, url)
             source = self._find(scheme, url)
-            if not self._options.has_prefixes(scheme):
+            # The host decides between Azure and any other web server.
+            if start.lower() != "https:" and not self._options.has_prefixes(scheme):
                 self._by_start[start] = source
         return source
+
+    def identity(self, url: str) -> str:
+        """What, beside a URL, decides which server answers it. It may hold secrets."""
+        scheme = ALIASES.get(scheme_of(url), scheme_of(url))
+        options = self._options.addressing(scheme, self._options.prefix_of(scheme, url))
+        family = _ENVIRONMENTS.get(scheme[:2], ())
+        variables = [(name, os.environ[name]) for name in family if name in os.environ]
+        return ascii([type(self.for_url(url)).__name__, options, variables])
 
     def _find(self, scheme: str, url: str) -> AsyncSource:
         if scheme in self._given:

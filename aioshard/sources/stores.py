@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from aioshard.urls import is_azure_link
+
 # Checks an option's value and gives it in its usual form, or raises TypeError with what it must be.
 Kind = Callable[[Any], Any]
 # A nested table stands for an option that is itself a dict of options.
@@ -31,6 +33,17 @@ def token(value: Any) -> Any:
     return value if callable(value) else text(value.strip() if isinstance(value, str) else value)
 
 
+def azure_credential(value: Any) -> Any:
+    if not (isinstance(value, str) or hasattr(value, "get_token")):
+        raise TypeError("a key, a SAS, or an object with get_token, as azure-identity's have")
+    return value
+
+
+def google_token(value: Any) -> Any:
+    is_identity = isinstance(value, Mapping | os.PathLike) or hasattr(value, "refresh")
+    return value if is_identity else token(value)
+
+
 def secret_bytes(value: Any) -> str | bytes:
     if not isinstance(value, str | bytes):
         raise TypeError("bytes or text")
@@ -49,6 +62,17 @@ def trust(value: Any) -> bool | str:
     if not isinstance(value, bool | str | os.PathLike):
         raise TypeError("True, False or the path of a CA bundle")
     return _FLAGS.get(str(value).lower(), str(value))
+
+
+def hosts(value: Any) -> list[str]:
+    found = value.replace(";", ",").split(",") if isinstance(value, str) else value
+    if not (found and isinstance(found, list | tuple) and all(isinstance(h, str) for h in found)):
+        raise TypeError("a list of host:port")
+    return [host.strip() for host in found]
+
+
+def program(value: Any) -> str:
+    return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
 def choice(*names: str) -> Kind:
@@ -74,10 +98,49 @@ _WEB = Store(
     "aioshard.sources.http:HttpSource", {"headers": text_table, "token": token, "verify": trust}
 )
 
+_HADOOP: dict[str, Kind] = {"user": text, "token": token, "kerberos": flag, "namenodes": hosts}
+_WEBHDFS = Store(
+    "aioshard.sources.hdfs.web:WebSource", _HADOOP | {"verify": trust}, "hdfs", ("hdfs",)
+)
+
 STORES: Mapping[str, Store] = {
+    # These two need their extras only to sign in, and say so then.
+    "az": Store(
+        "aioshard.sources.azure.source:AzureSource",
+        {
+            "account_name": text,
+            "account_host": text,
+            "connection_string": text,
+            "account_key": text,
+            "sas_token": token,
+            "credential": azure_credential,
+            "tenant_id": text,
+            "client_id": text,
+            "client_secret": text,
+            "anon": flag,
+            "verify": trust,
+        },
+    ),
+    "gs": Store(
+        "aioshard.sources.gcs.source:GcsSource",
+        {
+            "endpoint_url": text,
+            "token": google_token,
+            "anon": flag,
+            "project": text,
+            "requester_pays": flag,
+            "verify": trust,
+        },
+    ),
     "file": Store("aioshard.sources.local:LocalSource"),
     "http": _WEB,
     "https": _WEB,
+    "webhdfs": _WEBHDFS,
+    "swebhdfs": _WEBHDFS,
+    "hdfs": Store(
+        "aioshard.sources.hdfs.rpc:make_source",
+        _HADOOP | {"hadoop_bin": program, "extra_conf": text_table},
+    ),
     "s3": Store(
         "aioshard.sources.s3.source:S3Source",
         {
@@ -124,4 +187,13 @@ STORES: Mapping[str, Store] = {
 }
 
 # Further names of a scheme. They share its options and its connections.
-ALIASES: Mapping[str, str] = {"s3a": "s3"}
+ALIASES: Mapping[str, str] = {
+    "s3a": "s3",
+    "gcs": "gs",
+    **dict.fromkeys(("abfs", "abfss", "wasb", "wasbs"), "az"),
+}
+
+
+def store_for(scheme: str, url: str) -> str:
+    """The scheme whose options and source serve this URL."""
+    return "az" if is_azure_link(url) else ALIASES.get(scheme, scheme)

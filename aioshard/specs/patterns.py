@@ -9,7 +9,7 @@ from aioshard.specs.globs import has_wildcard
 from aioshard.specs.lists import split_list
 from aioshard.specs.numbered import NumberedSet, check_text, numbered_set
 from aioshard.specs.origins import split_origin
-from aioshard.urls import is_web, split_query
+from aioshard.urls import is_azure_link, is_web, split_query
 
 MAX_NAMES = 1_000_000
 
@@ -77,4 +77,9 @@ def is_plain(text: str) -> bool:
 
 def is_glob(address: str) -> bool:
     origin, path = split_origin(address)
-    return not is_web(address) and (has_wildcard(path) or "*" in origin.rpartition("@")[2])
+    wild = has_wildcard(path) or "*" in origin.rpartition("@")[2]
+    return wild and takes_wildcards(address)
+
+
+def takes_wildcards(address: str) -> bool:
+    return not is_web(address) or is_azure_link(address)

@@ -1,18 +1,17 @@
 """The S3 source: it chooses a path for each request, and reads both paths' replies alike."""
 
-import base64
-import hashlib
 import re
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from aioshard.arguments import MIB
-from aioshard.errors import AccessError, AioshardError, SpecError, UnavailableError, name_taken
+from aioshard.errors import AioshardError
+from aioshard.protocols import Upload
 from aioshard.shard import Directory, Shard
-from aioshard.sources.s3 import direct
-from aioshard.sources.s3.calls import Call, split_url
+from aioshard.sources.paging import MAX_PAGE, scan_pages
+from aioshard.sources.s3 import direct, uploads
+from aioshard.sources.s3.calls import Call, error_code, split_url
 from aioshard.sources.s3.credentials import Credentials
 from aioshard.sources.s3.listing import parse_page
 from aioshard.sources.s3.sdk import MAX_ERROR, Sdk
@@ -25,14 +24,9 @@ from aioshard.sources.wire.replies import Reply, malformed, read_all, refusal
 from aioshard.sources.wire.tls import make_context
 from aioshard.tasks import Tasks, Threads
 
-_CODE = re.compile(rb"<Code>([\w.]{1,64})</Code>")
 _REGION = re.compile(rb"<Region>([\w-]{1,63})</Region>")
-# Bytes of one page of a listing. A thousand of the longest keys, escaped, take 3 MB.
-_MAX_PAGE = 64 * MIB
 # Times in a row that the SDK succeeds where the fast path failed, before a bucket stays with it.
 _MAX_RESCUES = 3
-# The statuses that `put` interprets itself.
-_PUT_ANSWERS = frozenset({200, 201, 204, 409, 412, 501})
 
 
 class S3Source:
@@ -49,20 +43,10 @@ class S3Source:
         self._routes: dict[str, direct.Route | None] = {}
         self._rescues: Counter[str] = Counter()
 
-    async def scan(
+    def scan(
         self, directory: str, /, *, prefix: str, recursive: bool
     ) -> AsyncGenerator[list[Shard | Directory], None]:
-        token, seen = None, set()
-        while True:
-            page, token = await self.list_page(
-                directory, prefix=prefix, recursive=recursive, token=token
-            )
-            if token in seen:
-                raise malformed("a listing that goes round in a circle", directory)
-            yield list(page)
-            if token is None:
-                return
-            seen.add(token)
+        return scan_pages(self, directory, prefix, recursive)
 
     async def list_page(
         self, directory: str, /, *, prefix: str, recursive: bool, token: str | None
@@ -76,7 +60,7 @@ class S3Source:
         if token:
             query["continuation-token"] = token
         reply = await self._send(Call("GET", directory, bucket, "", {}, query))
-        body = await read_all(reply, _MAX_PAGE)
+        body = await read_all(reply, MAX_PAGE)
         try:
             page, following = parse_page(body, f"{directory.partition('://')[0]}://{bucket}/")
         except ValueError as what:
@@ -96,22 +80,13 @@ class S3Source:
         return read_range(partial(self._object, "GET"), shard, start, stop)
 
     async def put(self, url: str, data: bytes, /, *, overwrite: bool) -> None:
-        bucket, key = split_url(url)
-        if not key or key.endswith("/"):
-            raise SpecError("this is a bucket or a folder; name an object to write", url=url)
-        digest = await self._threads.run(_content_md5, data)
-        headers = {"content-md5": digest, "content-type": "application/octet-stream"}
-        if not overwrite:
-            headers["if-none-match"] = "*"
-        reply = await self._send(Call("PUT", url, bucket, key, headers, body=data))
-        reply.close()
-        if reply.status == 412:
-            raise name_taken(url)
-        if reply.status == 409:
-            raise UnavailableError("the store answers 409: another write is under way", url=url)
-        if reply.status == 501:
-            advice = "" if overwrite else "; if it lacks conditional writes, use overwrite"
-            raise AccessError(f"the store answers 501: it cannot do this write{advice}", url=url)
+        await uploads.Target(url, self._send, self._threads).put(data, overwrite)
+
+    async def begin_upload(self, url: str, /) -> Upload:
+        return await uploads.Target(url, self._send, self._threads).begin()
+
+    async def delete(self, url: str, /) -> None:
+        await uploads.Target(url, self._send, self._threads).delete()
 
     async def aclose(self) -> None:
         await self._tasks.aclose()
@@ -143,8 +118,8 @@ class S3Source:
         if bucket not in self._routes:
             self._routes[bucket] = direct.find_route(settings, pool, bucket, settings.region)
         route, answers = self._routes[bucket], ANSWERS
-        if call.body is not None:
-            route, answers = None, _PUT_ANSWERS
+        if call.operation:
+            route, answers = None, uploads.ANSWERS
         moved = renewed = fell_back = False
         while True:
             keys = await credentials.keys.get() if credentials else None
@@ -171,8 +146,7 @@ class S3Source:
                 if route and status != 401:
                     route, fell_back = None, True
                     continue
-            code = _CODE.search(body)
-            raise refusal(status, reply.headers, call.url, code[1].decode() if code else "")
+            raise refusal(status, reply.headers, call.url, error_code(body))
 
     def _by_sdk(self, settings: Settings) -> Sdk:
         if self._sdk is None:
@@ -188,10 +162,6 @@ class S3Source:
         self._rescues[bucket] += 1
         if self._rescues[bucket] >= _MAX_RESCUES:
             self._routes[bucket] = None
-
-
-def _content_md5(data: bytes) -> str:
-    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
 
 
 def _region(reply: Reply, body: bytes) -> str:

@@ -1,0 +1,1 @@
+"""Azure Blob Storage and ADLS Gen2, by the Blob service's REST API."""

@@ -1,0 +1,83 @@
+"""Requests to the JSON API, and the names in them."""
+
+import os
+import re
+from collections.abc import Container, Mapping
+from typing import Any
+
+from aioshard.arguments import KIB
+from aioshard.errors import NotFoundError, SpecError
+from aioshard.sources.gcs.identity import DEFAULT, token_for
+from aioshard.sources.tokens import send_with
+from aioshard.sources.wire.replies import Reply, read_all, refusal
+from aioshard.sources.wire.service import Endpoint, Service, escape, query_of
+from aioshard.tasks import Tasks, Threads
+
+_URL = re.compile(r"\w+://([\w.-]+)(?:/(.*))?", re.ASCII | re.DOTALL)
+_REASON = re.compile(rb'"reason": ?"(\w{1,64})"')
+_MAX_ERROR = 16 * KIB
+
+
+def split_url(url: str) -> tuple[str, str]:
+    if not (match := _URL.fullmatch(url)):
+        raise SpecError("a GCS URL starts with a bucket's name, as in gs://bucket/name", url=url)
+    return match[1], match[2] or ""
+
+
+def bucket_path(url: str) -> str:
+    return f"/storage/v1/b/{split_url(url)[0]}/o"
+
+
+def object_path(url: str) -> str:
+    bucket, name = split_url(url)
+    if not name:  # The path would be the listing's.
+        raise NotFoundError("this is a bucket, not an object", url=url)
+    return f"/storage/v1/b/{bucket}/o/{escape(name, safe='')}"
+
+
+class Api:
+    def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
+        address = options.get("endpoint_url") or os.environ.get("STORAGE_EMULATOR_HOST")
+        address = address or "https://storage.googleapis.com"
+        self._endpoint = endpoint = Endpoint.parse(
+            address if "://" in address else f"http://{address}",
+            "GCS's endpoint_url or STORAGE_EMULATOR_HOST",
+        )
+        self.is_google = endpoint.scheme == "https" and endpoint.host.endswith(".googleapis.com")
+        # Credentials that the user did not name go to Google alone.
+        given = options.get("token") or (DEFAULT if self.is_google else "anon")
+        self._tasks = tasks = Tasks()
+        self._token = None if options.get("anon") else token_for(given, tasks, threads)
+        self._service = Service(options.get("verify", True), tasks, threads)
+        payer = options.get("project") or os.environ.get("GOOGLE_CLOUD_PROJECT")
+        self._billing = {"userProject": payer} if payer and options.get("requester_pays") else {}
+
+    def target(self, path: str, query: Mapping[str, str | None]) -> str:
+        """Parameters without a value are left out."""
+        parameters = query_of({n: value for n, value in query.items() if value} | self._billing)
+        return f"{self._endpoint.root}{path}?{parameters}".removesuffix("?")
+
+    async def send(
+        self,
+        method: str,
+        target: str,
+        url: str,
+        answers: Container[int],
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+    ) -> Reply:
+        """Raises unless the status is among `answers`."""
+
+        async def send(token: str) -> Reply:
+            sent = {**(headers or {}), **({"authorization": f"Bearer {token}"} if token else {})}
+            return await self._service.send(method, self._endpoint, target, sent, url, body)
+
+        reply = await (send_with(self._token, send, url) if self._token else send(""))
+        if reply.status in answers:
+            return reply
+        reason = _REASON.search(await read_all(reply, _MAX_ERROR))
+        raise refusal(reply.status, reply.headers, url, reason[1].decode() if reason else "")
+
+    async def aclose(self) -> None:
+        await self._tasks.aclose()
+        await self._service.aclose()

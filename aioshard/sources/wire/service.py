@@ -1,0 +1,85 @@
+"""Requests to a store's REST service: reads on the lean transport, the rest on the general one."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import quote, urlsplit
+
+from aioshard.errors import SpecError
+from aioshard.sources.shared import Shared
+from aioshard.sources.wire.general import General
+from aioshard.sources.wire.pool import Pool
+from aioshard.sources.wire.proxies import proxy_for
+from aioshard.sources.wire.replies import Reply
+from aioshard.sources.wire.tls import make_context
+from aioshard.tasks import Tasks, Threads
+
+_ENDPOINT = re.compile(
+    r"https?://([\w.-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?(/[\w./~%-]*)?", re.ASCII | re.IGNORECASE
+)
+_PORTS = {"http": 80, "https": 443}
+
+escape = partial(quote, errors="surrogateescape")
+
+
+def query_of(parameters: Mapping[str, str]) -> str:
+    return "&".join(f"{name}={escape(value, safe='')}" for name, value in parameters.items())
+
+
+def content_md5(data: bytes) -> str:
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Endpoint:
+    """`root` is the path before a service's own, without a slash at its end."""
+
+    scheme: str
+    netloc: str
+    host: str
+    port: int
+    root: str
+    proxy: str | None
+
+    @classmethod
+    def parse(cls, address: str, called: str) -> "Endpoint":
+        """`called` names the setting in an error. Its value might hold a secret."""
+        match = _ENDPOINT.fullmatch(address)
+        if not match or (match[2] and not 0 < int(match[2][1:]) < 1 << 16):
+            raise SpecError(f"{called} must look like https://host or http://host:8000")
+        parts = urlsplit(address.rstrip("/"))
+        port, proxy = parts.port or _PORTS[parts.scheme], proxy_for(parts.scheme, parts.netloc)
+        return cls(parts.scheme, parts.netloc, parts.hostname or "", port, parts.path, proxy)
+
+
+class Service:
+    def __init__(self, verify: bool | str, tasks: Tasks, threads: Threads) -> None:
+        context = Shared(partial(threads.run, make_context, verify), tasks)
+        self._pool = Pool(context, tasks, threads)
+        self._general = General(context, tasks, threads)
+
+    async def send(
+        self,
+        method: str,
+        endpoint: Endpoint,
+        target: str,
+        headers: Mapping[str, str],
+        url: str,
+        body: bytes | None = None,
+    ) -> Reply:
+        """`target` is the whole path and the query, escaped; `url` names the shard in errors."""
+        if endpoint.proxy or method not in ("GET", "HEAD"):
+            address = f"{endpoint.scheme}://{endpoint.netloc}{target}"
+            return await self._general.send(method, address, headers, endpoint.proxy, url, body)
+        lines = f"{method} {target} HTTP/1.1\r\nhost: {endpoint.netloc}\r\nuser-agent: aioshard\r\n"
+        for name, value in headers.items():
+            lines += f"{name}: {value}\r\n"
+        origin = self._pool.origin(endpoint.host, endpoint.port, endpoint.scheme == "https")
+        return await self._pool.send(origin, f"{lines}\r\n".encode(), url, method == "HEAD")
+
+    async def aclose(self) -> None:
+        await self._pool.aclose()
+        await self._general.aclose()
