@@ -9,6 +9,13 @@ from aioshard.testing import FarStore
 from tests.servers import need
 from tests.servers.minio import Bucket, run_minio
 
+pytest_plugins = [
+    "tests.stores",
+    "tests.servers.azurite",
+    "tests.servers.gcs",
+    "tests.servers.hdfs",
+]
+
 GOLDEN = Path(__file__).resolve().parents[2] / "shared" / "golden"
 
 
@@ -17,7 +24,9 @@ def pytest_configure(config):
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
     for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+        if name.startswith(
+            ("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_")
+        ) or name.lower().endswith("_proxy"):
             patch.delenv(name)
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
         patch.setenv(name, os.devnull)

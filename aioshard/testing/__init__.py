@@ -1,5 +1,6 @@
-"""Tools for testing programs that read from a store. `import aioshard` does not load them."""
+"""Tools for testing sources, and programs that read a store. `import aioshard` loads none."""
 
+from aioshard.testing.conformance import SourceReport, check_source
 from aioshard.testing.far_store import FarStats, FarStore
 
-__all__ = ["FarStats", "FarStore"]
+__all__ = ["FarStats", "FarStore", "SourceReport", "check_source"]

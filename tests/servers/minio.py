@@ -38,6 +38,10 @@ class Bucket:
     def storage_options(self):
         return self.minio.storage_options
 
+    @property
+    def refused_options(self):
+        return {"secret": "wrong"}
+
     def put(self, key, data):
         self.minio.client.put_object(Bucket=self.name, Key=key, Body=data)
 

@@ -1,0 +1,94 @@
+"""The conformance suite: whether a source keeps the promises of `AsyncSource`."""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any
+
+from aioshard.protocols import AsyncSource
+from aioshard.sources import Sources
+from aioshard.tasks import Threads
+from aioshard.testing.conformance import checks, leaks
+from aioshard.testing.conformance.trial import Breach, PassedOver, Trial
+
+_ABILITIES = ("list", "seek", "version")
+_CHECKS = (
+    checks.listing,
+    checks.paging,
+    checks.odd_names,
+    checks.empty_file,
+    checks.whole_file,
+    checks.ranges,
+    checks.replaced,
+    checks.missing,
+    checks.forbidden,
+    leaks.cancellation,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class SourceReport:
+    """The checks by name, with the reason for each that failed or was passed over.
+
+    It is true if none failed.
+    """
+
+    passed: list[str] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)
+    passed_over: dict[str, str] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return not self.failed
+
+    def __str__(self) -> str:
+        lines = [f"passed       {name}" for name in self.passed]
+        lines += [f"passed over  {name}: {why}" for name, why in self.passed_over.items()]
+        lines += [f"FAILED       {name}: {why}" for name, why in self.failed.items()]
+        return "\n".join(lines)
+
+
+async def check_source(
+    url: str,
+    put: Callable[[str, bytes], object],
+    *,
+    sources: Mapping[str, AsyncSource] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    cannot: Collection[str] = (),
+    forbidden: str | None = None,
+    many: int = 1001,
+    light: bool = False,
+    timeout: float = 120.0,
+) -> SourceReport:
+    """Check the source that a client with these `sources` and `storage_options` uses for `url`.
+
+    `url` is an empty folder, and `put(key, data)`, sync or async, makes or replaces a file below
+    it; the files are left there. `cannot` holds any of "list", "seek" and "version". `forbidden`
+    is the URL of a file that the store refuses to give. `many` files should be more than a page of
+    a listing. `light` tries fewer cases, for a store whose calls are slow. `timeout` is the
+    seconds for each check.
+    """
+    if isinstance(cannot, str) or not set(cannot) <= set(_ABILITIES):
+        raise ValueError(f"cannot must be a collection of any of {', '.join(_ABILITIES)}")
+    report = SourceReport()
+    async with (
+        aclosing(Threads()) as threads,
+        aclosing(Sources(storage_options, sources, threads)) as found,
+    ):
+        found.for_url(url)  # An unknown scheme is the caller's mistake, not ten failures.
+        for check in _CHECKS:
+            name = check.__name__
+            root = url.removesuffix("/") + "/"
+            trial = Trial(found.for_url, root, name, put, cannot, forbidden, many, light)
+            try:
+                async with asyncio.timeout(timeout) as limit:
+                    await check(trial)
+            except PassedOver as reason:
+                report.passed_over[name] = str(reason)
+            except Exception as error:
+                what = str(error) if isinstance(error, Breach) else f"raised {error!r}"
+                what = f"had not ended after {timeout:g} s" if limit.expired() else what
+                report.failed[name] = f"{trial.call} {what}"
+            else:
+                report.passed.append(name)
+    return report
