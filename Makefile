@@ -39,3 +39,7 @@ bench: .venv/installed-bench
 .venv/installed-bench: .venv/installed
 	$(BIN)/python $(INSTALL) --group bench
 	touch $@
+
+.venv/installed-stores: .venv/installed
+	$(BIN)/python $(INSTALL) -e '.[azure,gcs]' --group azure-test
+	touch $@

@@ -7,6 +7,7 @@ import shlex
 import socket
 import subprocess
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,9 @@ def need(condition, reason):
 def need_package(name):
     """Import and return a package that a plain `make test` may lack."""
     __tracebackhide__ = True
-    need(importlib.util.find_spec(name.partition(".")[0]), f"the package {name} is not installed")
+    # Each parent too, since other packages share the names `google` and `azure`.
+    for part in accumulate(name.split("."), "{}.{}".format):
+        need(importlib.util.find_spec(part), f"the package {name} is not installed")
     return importlib.import_module(name)
 
 

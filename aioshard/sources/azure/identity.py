@@ -40,14 +40,14 @@ class Identity:
     def _make(self) -> Any:
         if self._own is None:
             try:
-                import azure.identity
+                from azure.identity import ClientSecretCredential, DefaultAzureCredential
             except ImportError:
                 raise missing_extra("azure") from None
             if secret := self._secrets.get("client_secret"):
                 tenant, client = (self._secrets.get(n, "") for n in ("tenant_id", "client_id"))
-                self._own = azure.identity.ClientSecretCredential(tenant, client, secret)
+                self._own = ClientSecretCredential(tenant, client, secret)
             else:
-                self._own = azure.identity.DefaultAzureCredential()
+                self._own = DefaultAzureCredential()
         return self._own
 
 
