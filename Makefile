@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test servers bench
+.PHONY: demo test servers bench bench-stores
 
 # The shell expands SPEC, inside quotes, so that its wildcards and spaces arrive as typed.
 demo: .demo/installed
@@ -24,6 +24,10 @@ servers:
 bench: .venv/installed-bench
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
+bench-stores: servers .venv/installed-stores
+	$(BIN)/python $(INSTALL) --group bench-stores
+	$(BIN)/python -m tests.benchmarks.stores $(ARGS)
+
 .demo/installed: pyproject.toml
 	test -x .demo/bin/pip || $(PYTHON) -m venv .demo
 	.demo/bin/python $(INSTALL) -e '.[s3]'
@@ -41,5 +45,5 @@ bench: .venv/installed-bench
 	touch $@
 
 .venv/installed-stores: .venv/installed
-	$(BIN)/python $(INSTALL) -e '.[azure,gcs]' --group azure-test
+	$(BIN)/python $(INSTALL) -e '.[azure,gcs,fsspec]' --group azure-test --group fsspec-test
 	touch $@

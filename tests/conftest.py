@@ -11,6 +11,7 @@ from tests.servers.minio import Bucket, run_minio
 
 pytest_plugins = [
     "tests.stores",
+    "tests.servers.fsspec",
     "tests.servers.azurite",
     "tests.servers.gcs",
     "tests.servers.hdfs",

@@ -28,6 +28,9 @@ STORES = [
     "gcs",
     "scripted_gcs",
     "plugin",
+    "sftp",
+    "ftp",
+    "async_fsspec",
     "webhdfs",
     "native_hdfs",
     "hadoop_hdfs",
@@ -38,7 +41,7 @@ SLOW = ["hadoop_hdfs"]
 BY_SDK = {"s3_additional_kwargs": {"ExpectedBucketOwner": "123456789012"}}
 
 
-def in_folder(folder, url, storage_options=None, **more):
+def in_folder(folder, url, storage_options=None, /, **more):
     """A store that serves this folder."""
     clock = iter(range(10**9, 2 * 10**9, 2))
 

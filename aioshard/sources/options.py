@@ -5,16 +5,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from aioshard.errors import SpecError
-from aioshard.sources.stores import STORES, Kinds, store_for
+from aioshard.sources.stores import LOGIN, STORES, Kinds, store_for
 from aioshard.urls import redact
 
-_NAMES = {name for store in STORES.values() for name in store.options}
+_NAMES = {name for store in STORES.values() for name in store.options} | LOGIN.keys()
 _IDENTITIES = (
     "key", "profile", "connection_string", "account_key", "sas_token", "credential",
     "client_secret",
 )  # fmt: skip
 _ADDRESSING = re.compile("endpoint|account_name|account_url|connection_string|host|port|profile")
 _CREDENTIALS = (*_IDENTITIES, "secret", "token", "anon")
+_FOR_FSSPEC = "; key the options of any other file system by its scheme, with aioshard[fsspec]"
 
 
 class StorageOptions:
@@ -32,7 +33,7 @@ class StorageOptions:
             scheme, _, prefix = str(name).partition("://")
             scheme = store_for(scheme.lower(), str(name))
             if not isinstance(value, Mapping) or not (scheme in STORES or is_added(scheme)):
-                raise _unknown(name, _NAMES)
+                raise _unknown(name, _NAMES, _FOR_FSSPEC)
             # A host or bucket is matched whole, or `a.org` would lend its token to `a.org.net`.
             if prefix and "/" not in prefix:
                 prefix += "/"
@@ -44,6 +45,7 @@ class StorageOptions:
             for prefix in ("", *self._scoped.get(scheme, ())):
                 known = self._layered(scheme, prefix, self._flat_for(scheme))
                 _checked({n: v for n, v in known.items() if n in store.options}, store.options)
+        self._login = _checked({n: v for n, v in self._flat.items() if n in LOGIN}, LOGIN)
         self._prefixes = {
             scheme: sorted(filter(None, scopes), key=len, reverse=True)
             for scheme, scopes in self._scoped.items()
@@ -74,6 +76,11 @@ class StorageOptions:
     def for_plugin(self, scheme: str, prefix: str) -> dict[str, Any]:
         """Flat options are left out: they may hold another store's secrets."""
         return self._layered(scheme, prefix, {})
+
+    def flat_for_fsspec(self) -> dict[str, Any]:
+        """Without what goes with a `key`, which is S3's."""
+        private = _CREDENTIALS if self._flat.get("key") else ()
+        return {n: v for n, v in self._flat.items() if n not in private} | self._login
 
     def _flat_for(self, scheme: str) -> dict[str, Any]:
         kinds = STORES[scheme].options
@@ -115,6 +122,6 @@ def _checked(options: Mapping[str, Any], kinds: Kinds) -> dict[str, Any]:
     return checked
 
 
-def _unknown(name: object, known: set[str]) -> SpecError:
+def _unknown(name: object, known: set[str], more: str = "") -> SpecError:
     choices = f"use one of {', '.join(sorted(known))}" if known else "this store takes none"
-    return SpecError(f"unknown storage option {redact(str(name))!r}; {choices}")
+    return SpecError(f"unknown storage option {redact(str(name))!r}; {choices}{more}")

@@ -1,4 +1,4 @@
-"""Which source serves a URL: the caller's own, then an installed one, then the built-in one."""
+"""Which source serves a URL: the caller's own, then an installed one, the built-in one, fsspec."""
 
 import glob
 import importlib.util
@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from aioshard.errors import SpecError, missing_extra
 from aioshard.protocols import AsyncSource
+from aioshard.sources import fsspec
 from aioshard.sources.options import StorageOptions
 from aioshard.sources.stores import ALIASES, STORES, store_for
 from aioshard.tasks import Threads
@@ -37,9 +38,7 @@ class Sources:
         threads: Threads,
     ) -> None:
         self._given = _checked(sources)
-        self._options = StorageOptions(
-            storage_options, lambda scheme: scheme in self._given or bool(_installed(scheme))
-        )
+        self._options = StorageOptions(storage_options, self._is_added)
         self._threads = threads
         self._made: dict[tuple[str, str], AsyncSource] = {}
         # By the start of a URL, where that alone decides. `for_url` is called for every shard.
@@ -66,6 +65,11 @@ class Sources:
         variables = [(name, os.environ[name]) for name in family if name in os.environ]
         return ascii([type(self.for_url(url)).__name__, options, variables])
 
+    def _is_added(self, scheme: str) -> bool:
+        if scheme in self._given or _installed(scheme):
+            return True
+        return scheme not in STORES and fsspec.knows(scheme)
+
     def _find(self, scheme: str, url: str) -> AsyncSource:
         if scheme in self._given:
             return self._given[scheme]
@@ -80,9 +84,15 @@ class Sources:
         if entry := _installed(scheme):
             return cast(AsyncSource, entry.load()(**self._options.for_plugin(scheme, prefix)))
         if (store := STORES.get(scheme)) is None:
+            if fsspec.knows(scheme):
+                from aioshard.sources.fsspec.source import FsspecSource
+
+                own = self._options.for_plugin(scheme, prefix)
+                return FsspecSource(scheme, self._options.flat_for_fsspec(), own)
             known = ", ".join(sorted({*STORES, *ALIASES, *self._given}))
             raise SpecError(
-                f"unknown scheme {scheme!r}; use one of {known}, or add a store with sources=",
+                f"unknown scheme {scheme!r}; use one of {known}, one that fsspec knows (with the "
+                "extra aioshard[fsspec]), or add a store with sources=",
                 url=url,
             )
         if store.extra and not all(map(_importable, store.needs)):

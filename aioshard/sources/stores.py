@@ -94,6 +94,9 @@ class Store:
     needs: tuple[str, ...] = ()
 
 
+# The options of fsspec's file systems that may be flat. The rest are keyed by scheme or prefix.
+LOGIN: Kinds = {"username": text, "password": text, "port": int, "key_filename": program}
+
 _WEB = Store(
     "aioshard.sources.http:HttpSource", {"headers": text_table, "token": token, "verify": trust}
 )

@@ -1,0 +1,140 @@
+"""One instance of a file system, sync or async, behind the same few awaitable calls."""
+
+import inspect
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from fsspec.implementations.ftp import FTPFileSystem
+
+from aioshard.tasks import Threads
+
+T = TypeVar("T")
+Info = dict[str, Any]
+
+
+class AsyncSession:
+    """Runs on the caller's loop, and serves any number of calls at once."""
+
+    def __init__(self, system: Any) -> None:
+        self._system = system
+
+    async def info(self, path: str) -> Info:
+        return dict(await _fresh(self._system, path)._info(path))
+
+    async def ls(self, path: str) -> list[Info]:
+        return list(await _fresh(self._system, path)._ls(path, detail=True))
+
+    async def read(self, path: str, start: int, count: int | None) -> bytes:
+        span = {} if count is None else {"start": start, "end": start + count}
+        return bytes(await self._system._cat_file(path, **span))
+
+    async def aclose(self) -> None:
+        # fsspec has no call for this, and frees an HTTP session only on a loop of its own.
+        owner = getattr(self._system, "_session", None) or self._system
+        if hasattr(owner, "close") and inspect.isawaitable(closing := owner.close()):
+            await closing
+
+
+class SyncSession:
+    """Serves one call at a time, as FTP and SFTP need, on threads that nobody ever waits for."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+        self._system: Any = None
+        self._file: Any = None
+        self._closed = False
+        self._closing = threading.Lock()
+        self._threads = Threads(2)  # The second hangs up while the first is stalled.
+
+    async def info(self, path: str) -> Info:
+        return await self._run(lambda: _info(_fresh(self._system, path), path))
+
+    async def ls(self, path: str) -> list[Info]:
+        return await self._run(lambda: _ls(_fresh(self._system, path), path))
+
+    async def read(self, path: str, start: int, count: int | None) -> bytes:
+        """The file stays open until `close_file`, since seeking in an archive is slow."""
+
+        def read() -> bytes:
+            if self._file is None:
+                self._file = self._system.open(path, "rb", cache_type="none")
+                if start:
+                    self._file.seek(start)
+            return bytes(self._file.read(count))
+
+        return await self._run(read)
+
+    async def close_file(self) -> None:
+        if self._file is not None:
+            await self._run(self._file.close)
+            self._file = None
+
+    def abandon(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._threads.submit(self._hang_up)
+            self._threads.shutdown(wait=False, cancel_futures=False)
+
+    async def _run(self, call: Callable[[], T]) -> T:
+        def run() -> T:
+            try:
+                if self._system is None:
+                    self._system = self._make()
+                    _hurry(_ssh_client(self._system))
+                return call()
+            finally:
+                if self._closed:  # It may have connected or opened since we hung up.
+                    self._hang_up()
+
+        return await self._threads.run(run)
+
+    def _hang_up(self) -> None:
+        # fsspec has no call for this: these are where SFTP and FTP keep their connections.
+        system = self._system
+        ssh = _ssh_client(system)
+        with self._closing:
+            for owner in filter(None, (ssh, getattr(system, "ftp", None), self._file, system)):
+                with suppress(Exception):
+                    owner.close()
+
+
+def _ssh_client(system: Any) -> Any:
+    return system.client if hasattr(system, "ssh_kwargs") else None
+
+
+def _hurry(ssh: Any) -> None:
+    """paramiko leaves Nagle's algorithm on, which makes its reads five times slower."""
+    if ssh and isinstance(link := ssh.get_transport().sock, socket.socket):
+        with suppress(OSError):
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def _fresh(system: Any, path: str) -> Any:
+    """A remembered listing would hide that a file has changed."""
+    for each in (path, system._parent(path)):
+        system.invalidate_cache(each)
+    return system
+
+
+def _info(system: Any, path: str) -> Info:
+    try:
+        return dict(system.info(path))
+    except FileNotFoundError:
+        if _is_refused(system, parent := system._parent(path)) and system.isdir(parent):
+            raise PermissionError from None
+        raise
+
+
+def _ls(system: Any, path: str) -> list[Info]:
+    entries = list(system.ls(path, detail=True))
+    if _is_refused(system, path):
+        raise PermissionError
+    return entries
+
+
+def _is_refused(system: Any, folder: str) -> bool:
+    """FTP gives a folder that the server will not list as empty, but does not remember it."""
+    return isinstance(system, FTPFileSystem) and folder not in system.dircache
