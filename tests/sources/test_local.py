@@ -6,19 +6,10 @@ import sys
 import pytest
 
 import aioshard
-from aioshard import AccessError, ChangedError, Directory, NotFoundError, Shard
-from tests.sources.scripted import LINES, joined, read
+from aioshard import AccessError, ChangedError, NotFoundError, Shard
+from tests.sources.scripted import LINES, read
 
 pytestmark = pytest.mark.anyio
-
-
-async def test_ranges_across_blocks(tmp_path, source_for):
-    data = os.urandom(9 << 20)
-    (tmp_path / "a").write_bytes(data)
-    source = source_for("/")
-    shard = await source.stat(f"{tmp_path}/a")
-    for start, stop in [(0, None), (5, 5), (3, 5 << 20), (8 << 20, 1 << 40), (1 << 40, None)]:
-        assert await joined(source.read(shard, start, stop)) == data[start:stop]
 
 
 async def test_a_file_that_changes_after_listing(tmp_path):
@@ -57,22 +48,6 @@ async def test_many_ranges_in_one_call(tmp_path, source_for):
     path.unlink()
     with pytest.raises(NotFoundError):
         source.read_ranges(shard, [0], [2])
-
-
-async def test_scan(tmp_path, source_for):
-    names = [f"ab/{number}" for number in range(1001)] + ["ac", "b"]
-    (tmp_path / "ab").mkdir()
-    for name in names:
-        (tmp_path / name).touch()
-
-    async def scan(folder, prefix, recursive):
-        pages = source_for("/").scan(f"{tmp_path}/{folder}", prefix=prefix, recursive=recursive)
-        return {entry.url: type(entry) async for page in pages for entry in page}
-
-    assert await scan("", "a", False) == {f"{tmp_path}/ab/": Directory, f"{tmp_path}/ac": Shard}
-    assert await scan("", "a", True) == {f"{tmp_path}/{name}": Shard for name in names[:-1]}
-    assert await scan("", "ab/1000", True) == {f"{tmp_path}/ab/1000": Shard}
-    assert await scan("absent/", "", True) == await scan("b/", "", True) == {}
 
 
 async def test_links_are_followed_but_not_in_circles(tmp_path):

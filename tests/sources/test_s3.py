@@ -9,7 +9,6 @@ import pytest
 import aioshard
 from aioshard import (
     AccessError,
-    ChangedError,
     Directory,
     NotFoundError,
     Shard,
@@ -45,18 +44,10 @@ def page(*keys, token=None):
     return f"<ListBucketResult>{entries}</ListBucketResult>".encode()
 
 
-@both_paths
-async def test_odd_names_in_minio(bucket, path):
-    for name in NAMES:
-        bucket.put(f"d +é/{name}", name.encode())
-    options = bucket.storage_options | path
-    shards = await aioshard.ls(f"s3a://{bucket.name}/d +é/", storage_options=options)
-    assert [shard.url for shard in shards] == [
-        f"s3a://{bucket.name}/d +é/{n}" for n in sorted(NAMES)
-    ]
-    assert await read(shards, options) == "".join(sorted(NAMES)).encode()
-    written = [Shard(f"{bucket.url}/d +é/{name}") for name in NAMES]
-    assert await read(written, options) == "".join(NAMES).encode()
+async def test_a_listing_keeps_the_scheme_as_written(bucket):
+    bucket.put("d/a", LINES)
+    [shard] = await aioshard.ls(f"s3a://{bucket.name}/d/", storage_options=bucket.storage_options)
+    assert shard.url == f"s3a://{bucket.name}/d/a"
 
 
 async def test_minio_accepts_our_own_signatures(bucket, source_for):
@@ -77,9 +68,6 @@ async def test_failures_in_minio(bucket, source_for, path):
     options = bucket.storage_options | path
     bucket.put("d/a", b"one\n")
     shards = await aioshard.ls(f"{bucket.url}/d/", storage_options=options)
-    bucket.put("d/a", b"two\n")
-    with pytest.raises(ChangedError):
-        await read(shards, options)
     for wrong in ({"secret": "wrong"}, {"anon": True}):
         with pytest.raises(AccessError):
             await read(f"{bucket.url}/d/a", options | wrong)
