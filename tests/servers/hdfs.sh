@@ -61,18 +61,25 @@ END
     cat >"$dir/bin/hadoop" <<'END'
 #!/usr/bin/env bash
 home=$(dirname "$(dirname "$(realpath "$0")")")
+jars=$(realpath "$home/env")
+path=$home/conf:$jars/*
+read -ra options <<<"${HADOOP_OPTS-}"
 case ${1-} in
-    fs) class=org.apache.hadoop.fs.FsShell ;;
+    fs)
+        # An archive of classes serves only the jars that come before any folder.
+        class=org.apache.hadoop.fs.FsShell path=$jars/*:$home/conf
+        options+=(-Xlog:disable "-Dlog4j.configuration=file:$home/conf/log4j.properties")
+        [[ ! -e $jars/fs.jsa || ${HADOOP_OPTS-} ]] || options+=("-XX:SharedArchiveFile=$jars/fs.jsa")
+        ;;
     version) class=org.apache.hadoop.util.VersionInfo ;;
     org.apache.hadoop.*) class=$1 ;;
     *) echo "usage: hadoop fs|version|CLASS [ARG...]" >&2; exit 1 ;;
 esac
 shift
-read -ra options <<<"${HADOOP_OPTS-}"
 LC_ALL=C.UTF-8 exec "${JAVA_HOME:+$JAVA_HOME/bin/}java" -Xmx512m -XX:+UseSerialGC \
     -XX:TieredStopAtLevel=1 -Djava.net.preferIPv4Stack=true \
     --add-opens java.base/java.lang=ALL-UNNAMED "${options[@]}" \
-    -cp "$home/conf:$home/env/*" "$class" "$@"
+    -cp "$path" "$class" "$@"
 END
     chmod +x "$dir/bin/hadoop"
 }
@@ -95,6 +102,15 @@ can_write() {
     local probe="$1/webhdfs/v1/.ready?user.name=hdfs"
     http --fail --location -X PUT --data-binary ok "$probe&op=CREATE&overwrite=true" &&
         http --fail -X DELETE "$probe&op=DELETE"
+}
+
+# Halves the time of each "hadoop fs". It is made once, by a call that loads the usual classes.
+archive_classes() {
+    [[ ! -e $dir/env/fs.jsa ]] || return 0
+    HADOOP_OPTS=-XX:ArchiveClassesAtExit=$dir/env/$$.jsa \
+        "$dir/bin/hadoop" fs -put - /.ready <<<ok >"$dir/archive.log" 2>&1
+    "$dir/bin/hadoop" fs -rm /.ready >>"$dir/archive.log" 2>&1
+    [[ ! -e $dir/env/$$.jsa ]] || mv "$dir/env/$$.jsa" "$dir/env/fs.jsa"
 }
 
 do_start() {
@@ -130,6 +146,7 @@ do_start() {
     await namenode http --fail "$web/webhdfs/v1/?op=GETFILESTATUS"
     await datanode datanode_live "$web"
     await datanode can_write "$web"
+    archive_classes
 
     printf 'export %s=%q\n' WEBHDFS_URL "$web" HDFS_URL "$rpc" \
         HADOOP_HOME "$dir" HADOOP_USER_NAME hdfs

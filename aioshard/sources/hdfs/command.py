@@ -21,6 +21,7 @@ from aioshard.errors import (
 )
 from aioshard.shard import Directory, Shard
 from aioshard.sources.hdfs.children import Child
+from aioshard.sources.hdfs.drafts import Draft
 from aioshard.sources.hdfs.failures import failure
 from aioshard.sources.hdfs.names import entry
 from aioshard.sources.hdfs.rpc import RpcSource
@@ -92,13 +93,21 @@ class CommandSource(RpcSource):
         if append:
             await self._run(url, "-appendToFile", "-", self._name(url), data=data)
             return
-        # Unlike the others, these take a name that does not exist yet as it is written.
-        folder = self._name(url.rpartition("/")[0] + "/", literal=True)
-        await self._run(url, "-mkdir", "-p", folder)
-        await self._run(url, "-put", "-f", "-d", "-", self._name(url, literal=True), data=data)
+        arguments = "-put", "-f", "-d", "-", self._name(url)
+        try:
+            await self._run(url, *arguments, data=data)
+        except NotFoundError:
+            await self._run(url, "-mkdir", "-p", self._name(url.rpartition("/")[0]))
+            await self._run(url, *arguments, data=data)
+
+    async def begin_upload(self, url: str, /) -> Draft:
+        # It takes a new name for a pattern, and would keep the backslashes of an escaped one.
+        if _GLOB.search(self._locate(url).path):
+            raise SpecError("the hadoop command cannot make a name with \\ * ? [ ] { }", url=url)
+        return await super().begin_upload(url)
 
     async def rename(self, url: str, target: str, *, overwrite: bool) -> None:
-        arguments = "-mv", self._name(url), self._name(target, literal=True)
+        arguments = "-mv", self._name(url), self._name(target)
         try:
             await self._run(target, *arguments)
         except ExistsError:
@@ -134,10 +143,9 @@ class CommandSource(RpcSource):
             raise malformed("an incomplete listing", folders[0])
         yield page
 
-    def _name(self, url: str, *, literal: bool = False) -> str:
+    def _name(self, url: str) -> str:
         place = self._locate(url)
-        path = place.path if literal else _escaped(place.path)
-        return self._identity.root(place.authority) + path
+        return self._identity.root(place.authority) + _escaped(place.path)
 
     async def _run(
         self, url: str, *arguments: str, data: bytes = b"", missing_ok: bool = False
@@ -161,6 +169,7 @@ class CommandSource(RpcSource):
             return chunks, await anext(chunks, None)
 
         # A paused read may be waiting for this one, so the cheapest to repeat makes way.
+        victim = None
         if self._readers.locked() and self._paused:
             victim = min(self._paused, key=self._paused.__getitem__)
             del self._paused[victim]
@@ -170,6 +179,8 @@ class CommandSource(RpcSource):
             await self._readers.acquire()
         child, given = None, 0
         try:
+            if victim:
+                await victim.status()
             chunks, item = await self._logged_in(begin)
             async with aclosing(chunks):
                 while item:
@@ -201,9 +212,10 @@ class CommandSource(RpcSource):
         with tempfile.TemporaryFile() as errors:
             self._children.add(child := Child(command, environment, errors, url))
             try:
-                with suppress(ConnectionError):  # It has ended early, and its status says why.
+                with suppress(OSError):  # It has ended already, and its status says why.
                     await loop.sock_sendall(child.line, data)
                     child.line.shutdown(socket.SHUT_WR)
+                with suppress(ConnectionError):
                     while chunk := await loop.sock_recv(child.line, MIB):
                         yield child, chunk
                 if status := await child.status():
@@ -234,14 +246,14 @@ def _failure(status: int, errors: IO[bytes], url: str) -> AioshardError:
     errors.seek(0)
     complaints = _COMPLAINT.findall(errors.read().decode(errors="replace"))
     unknown = UnavailableError(f"the hadoop command ends with status {status}", url=url)
-    if status > 0 and status < 128 and not complaints:
+    if 0 < status < 128 and not complaints:
         return SpecError(
             f"the hadoop command ends with status {status} before it reaches HDFS; "
             "run `hadoop fs -ls` to see why",
             url=url,
         )
     error: AioshardError = unknown
-    for complaint in complaints if status == 1 or status == 255 else ():
+    for complaint in complaints if status in (1, 255) else ():
         name = next((n for text, n in _MEANINGS.items() if re.search(text, complaint)), None)
         error = failure(name, url) if name else unknown
         if not isinstance(error, NotFoundError):

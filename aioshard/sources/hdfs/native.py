@@ -34,7 +34,9 @@ class NativeSource(RpcSource):
 
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         super().__init__(options, threads)
-        self._settings = json.dumps(self._identity.settings())
+        # The library offers a token only where it believes that security is on.
+        secure = {"hadoop.security.authentication": "kerberos"} if self._token else {}
+        self._settings = json.dumps(secure | self._identity.settings())
         # The library reads its token once, so each token has a worker of its own.
         self._workers: dict[tuple[str, Issued | None], Child] = {}
         self._lines: dict[socket.socket, Child] = {}
