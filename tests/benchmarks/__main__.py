@@ -10,9 +10,11 @@ from tests.benchmarks.jobs import JOBS
 from tests.benchmarks.race import command, race
 from tests.benchmarks.report import report
 
-# It has no peer, and prints a table of its own.
-SHUFFLE = [sys.executable, "-m", "tests.benchmarks.shuffle"]
-NAMES = [*JOBS, "shuffle"]
+# These print tables of their own.
+ALONE = {
+    name: [sys.executable, "-m", f"tests.benchmarks.{name}"] for name in ("shuffle", "caching")
+}
+NAMES = [*JOBS, *ALONE]
 
 
 def main():
@@ -32,13 +34,13 @@ def main():
     jobs = [JOBS[name] for name in names if name in JOBS]
     if arguments.command:
         for name in names:
-            print(shlex.join(command(JOBS[name]) if name in JOBS else SHUFFLE))
+            print(shlex.join(command(JOBS[name]) if name in JOBS else ALONE[name]))
         return 0
     outcomes = [race(job, arguments.rounds, arguments.window) for job in jobs]
     if outcomes:
         report(outcomes)
-    shuffled = "shuffle" not in names or subprocess.run(SHUFFLE, cwd=ROOT).returncode == 0
-    return 0 if shuffled and all(outcome.met for outcome in outcomes) else 1
+    failed = [subprocess.run(ALONE[name], cwd=ROOT).returncode for name in names if name in ALONE]
+    return 0 if not any(failed) and all(outcome.met for outcome in outcomes) else 1
 
 
 if __name__ == "__main__":

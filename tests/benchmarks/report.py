@@ -31,3 +31,12 @@ def cells(figures, size):
         f"{figures.requests:,.0f}",
         f"{figures.store_cpu_seconds:.2f}",
     )
+
+
+def report_rows(rows):
+    """Print what was measured against its target, and tell whether any target was missed."""
+    table = Table("What", "Measured", "Target", "Verdict", box=rich.box.MARKDOWN)
+    for *cells, met in rows:
+        table.add_row(*cells, {True: "met", False: "MISSED", None: ""}[met])
+    Console(width=160).print(table)
+    return any(met is False for *_, met in rows)

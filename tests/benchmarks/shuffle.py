@@ -7,14 +7,11 @@ import sys
 import time
 from statistics import correlation, mean, median
 
-import rich.box
-from rich.console import Console
-from rich.table import Table
-
 import aioshard
 from aioshard.testing import FarStore
 from tests.benchmarks.job import BATCH, FAR
 from tests.benchmarks.jobs.lines import LARGE, SMALL
+from tests.benchmarks.report import report_rows
 from tests.benchmarks.run import isolate
 from tests.benchmarks.stage import BUCKET, prepare
 
@@ -116,11 +113,7 @@ async def main():
     with FarStore(BUCKET, **FAR) as store:
         parts = costs(store), mixing(store, LARGE.data), mixing(store, SMALL.data), planning()
         rows = [row for part in parts async for row in part]
-    table = Table("What", "Measured", "Target", "Verdict", box=rich.box.MARKDOWN)
-    for *cells, met in rows:
-        table.add_row(*cells, {True: "met", False: "MISSED", None: ""}[met])
-    Console(width=160).print(table)
-    return any(met is False for *_, met in rows)
+    return report_rows(rows)
 
 
 if __name__ == "__main__":
