@@ -2,7 +2,7 @@
 
 from aioshard import formats, specs, sync
 from aioshard.batching import ByCount, MultiRecord, Payload, SingleRecord
-from aioshard.client import Client, ClientOptions, build_index, ls, mix, open, open_indexed
+from aioshard.client import Client, ClientOptions, build_index, create, ls, mix, open, open_indexed
 from aioshard.errors import (
     AccessError,
     AioshardError,
@@ -16,11 +16,13 @@ from aioshard.errors import (
     UnavailableError,
 )
 from aioshard.fetch import Retry
+from aioshard.fetch.cache import Cache
 from aioshard.protocols import AsyncSource, AsyncSplitter, BatchStrategy, Feed, SplitContext
 from aioshard.reading.reader import Reader
 from aioshard.shard import Directory, Position, Shard
 from aioshard.specs.manifest import Manifest
 from aioshard.table.table import Table
+from aioshard.writing.writer import Writer
 
 __version__ = "0.1.0"
 
@@ -31,6 +33,7 @@ __all__ = [
     "AsyncSplitter",
     "BatchStrategy",
     "ByCount",
+    "Cache",
     "ChangedError",
     "Client",
     "ClientOptions",
@@ -53,7 +56,9 @@ __all__ = [
     "StateError",
     "Table",
     "UnavailableError",
+    "Writer",
     "build_index",
+    "create",
     "formats",
     "ls",
     "mix",
@@ -66,6 +71,6 @@ __all__ = [
 # Tracebacks and pickles then show the public path, which is the one that stays.
 for _name in __all__:
     if isinstance(_public := globals()[_name], type) and issubclass(
-        _public, AioshardError | Shard | Directory | Position | Manifest | Payload | Retry
+        _public, AioshardError | Shard | Directory | Position | Manifest | Payload | Retry | Cache
     ):
         _public.__module__ = __name__

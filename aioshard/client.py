@@ -5,6 +5,7 @@ from typing import Any, Self, TypedDict, Unpack, cast
 
 from aioshard.arguments import Size
 from aioshard.fetch import Fetcher, Retry
+from aioshard.fetch.cache import Cache
 from aioshard.plan.state import Saved
 from aioshard.protocols import AsyncSource, AsyncSplitter
 from aioshard.reading.mixing import Mix, Until
@@ -18,6 +19,8 @@ from aioshard.specs.manifest import Spec
 from aioshard.table import building
 from aioshard.table.options import Path, TableOptions
 from aioshard.table.table import Table
+from aioshard.writing.target import WriteOptions
+from aioshard.writing.writer import Writer
 
 
 class ClientOptions(TypedDict, total=False):
@@ -27,6 +30,7 @@ class ClientOptions(TypedDict, total=False):
     concurrency: int | None
     retry: Retry
     hedge: bool
+    cache: Cache | Path | None
 
 
 class OpenOptions(ReadOptions, ClientOptions, total=False):
@@ -34,6 +38,10 @@ class OpenOptions(ReadOptions, ClientOptions, total=False):
 
 
 class OpenIndexedOptions(TableOptions, ClientOptions, total=False):
+    pass
+
+
+class CreateOptions(WriteOptions, ClientOptions, total=False):
     pass
 
 
@@ -54,8 +62,8 @@ async def list_shards(runtime: Runtime, spec: Spec, missing_ok: bool) -> list[Sh
 class Client:
     """Holds connections, credentials and the memory budget for any number of readers.
 
-    The options are `storage_options`, `sources`, `memory="256MiB"`, `concurrency`, `retry` and
-    `hedge`.
+    The options are `storage_options`, `sources`, `memory="256MiB"`, `concurrency`, `retry`,
+    `hedge` and `cache`.
     Closing the client closes its readers.
     """
 
@@ -83,6 +91,10 @@ class Client:
     def open_indexed(self, spec: Spec, **options: Unpack[TableOptions]) -> Table[Any]:
         """A table of the spec's rows. Its indexes are found when it is entered or awaited."""
         return Table(self._runtime, spec, options, owns_runtime=False)
+
+    def create(self, spec: Path, **options: Unpack[WriteOptions]) -> Writer:
+        """A writer of one shard, of `name@N`, or with `max_size` of numbered shards."""
+        return Writer(self._runtime, spec, options, owns_runtime=False)
 
     async def build_index(
         self,
@@ -129,6 +141,12 @@ async def build_index(
         return await client.build_index(
             spec, kind=kind, target=target, overwrite=overwrite, format=format
         )
+
+
+def create(spec: Path, **options: Unpack[CreateOptions]) -> Writer:
+    """`Client.create` with a client of its own, which closes with the writer."""
+    for_client, for_writer = divide_options(options)
+    return Writer(Runtime(**for_client), spec, for_writer, owns_runtime=True)
 
 
 def mix(

@@ -118,7 +118,13 @@ class Threads(Executor):
 
     async def run(self, function: Callable[..., T], /, *arguments: Any) -> T:
         """Cancelling the caller abandons a function that has started; `aclose` waits for it."""
-        return await asyncio.wrap_future(self.submit(function, *arguments))
+        try:
+            return await asyncio.wrap_future(self.submit(function, *arguments))
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if self._closed and task is not None and not task.cancelling():
+                raise RuntimeError("the client is closed") from None
+            raise
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
         self._closed = True
@@ -147,6 +153,10 @@ def _do(job: Future[T], function: Callable[[], T]) -> None:
     if job.set_running_or_notify_cancel():
         try:
             result = function()
+        except StopIteration as error:  # An asyncio future cannot carry it, and would never end.
+            wrapper = RuntimeError("a function raised StopIteration")
+            wrapper.__cause__ = error
+            job.set_exception(wrapper)
         except BaseException as error:
             job.set_exception(error)
         else:

@@ -73,8 +73,14 @@ async def test_text_may_start_like_another_format():
 
 
 async def test_every_rank_holds_its_headers_against_the_first_shard():
-    source = Memory({"d/a.csv.gz": gzip.compress(b"x,y\n1,2\n"), "d/b.csv": b"3,4\n5,6\n"})
-    for where in {}, {"rank": 1, "world_size": 2}:
+    source = Memory(
+        {
+            "d/0.csv.gz": gzip.compress(b""),
+            "d/a.csv.gz": gzip.compress(b"x,y\n1,2\n"),
+            "d/b.csv": b"3,4\n5,6\n",
+        }
+    )
+    for where in {}, {"rank": 2, "world_size": 3}:
         with pytest.raises(
             aioshard.CorruptError, match=r"b\.csv.*differs.*a\.csv\.gz.*header=False"
         ):

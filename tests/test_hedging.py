@@ -61,6 +61,14 @@ async def test_none_when_all_slow_together():
     assert (await stats_of(source, concurrency=20)).hedges == 0
 
 
+async def test_a_hedge_that_is_slow_too_is_the_last():
+    source = Straggling(lambda number, offset, first: 0.2 if number > 192 and not offset else 0)
+    async with aioshard.Client(**source.options) as client:
+        readers = [client.open(f"mem://{name}") for name in FILES]
+        assert [record for reader in readers async for record in reader] == RECORDS
+    assert sum(reader.stats.hedges for reader in readers) == 1
+
+
 async def test_none_while_the_store_throttles():
     def delay(number, offset, first):
         if first and number == 100:

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from itertools import accumulate
 
 import pytest
@@ -151,7 +152,7 @@ async def test_build_index_writes_what_the_real_writers_do(golden, bucket, data,
 async def test_overwriting_replaces_every_stale_index(tmp_path):
     write(tmp_path, indexed("a", rows(9)) | indexed("a", rows(9), "lineidx.8b"))
     write(tmp_path, {"a.tsv": b"new\n"})
-    assert len(await aioshard.build_index(tmp_path, overwrite=True)) == 2
+    assert len(await aioshard.build_index(tmp_path, kind="lineidx", overwrite=True)) == 2
     assert await everything(tmp_path) == [["new"]]
 
 
@@ -178,6 +179,27 @@ async def test_a_wrong_index_never_gives_a_row(problem, kind):
     source = Memory({"a.tsv": b"aa\nbb\ncc\n", f"a.{kind}": index})
     with pytest.raises(aioshard.CorruptError, match=r"mem://a\.tsv.*aioshard index"):
         await everything("mem://a.tsv", **source.options)
+
+
+@pytest.mark.parametrize("problem", ["repeated", "too few", "no first row", "empty"])
+async def test_a_wrong_count_shifts_no_other_row(problem):
+    files = {"d/a.tsv": b"aa\nbb\ncc\n", "d/a.lineidx": WRONG[problem]} | indexed("d/b", rows(9))
+    options = Memory(files).options
+    with pytest.raises(aioshard.CorruptError, match="aioshard index"):
+        await aioshard.open_indexed("mem://d/", **options)
+    with pytest.raises(aioshard.CorruptError, match="aioshard index"):
+        await aioshard.open("mem://d/", even="drop", rank=1, world_size=2, **options)
+
+
+async def test_a_local_table_s_callers_get_errors_that_they_can_see(tmp_path):
+    write(tmp_path, indexed("a", rows(9)))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        await everything(tmp_path, transform=lambda row: next(iter(())))
+    async with aioshard.open_indexed(tmp_path, transform=lambda row: time.sleep(0.05)) as table:
+        calls = [asyncio.ensure_future(table.get(0)) for _ in range(200)]
+        await asyncio.sleep(0.03)
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+    assert {type(each) for each in outcomes} - {type(None)} == {RuntimeError}
 
 
 async def test_an_index_that_drifts_by_whole_rows_is_caught_at_any_row():

@@ -1,22 +1,25 @@
 """A client's way to its stores."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import aclosing
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from aioshard.arguments import MIB
 from aioshard.errors import ExistsError, SpecError, UnavailableError
 from aioshard.fetch.budget import Budget
+from aioshard.fetch.cache import LARGE_BLOCK, BlockCache
+from aioshard.fetch.cached import fill
 from aioshard.fetch.clock import Clock
 from aioshard.fetch.concurrency import Gate
 from aioshard.fetch.hedging import Hedging
 from aioshard.fetch.requests import Counters, Request, Retry, Store
-from aioshard.fetch.transfer import UNLIMITED, Transfer, adapted
+from aioshard.fetch.transfer import UNLIMITED, SmallTransfer, Transfer, adapted
 from aioshard.protocols import NearSource, PagedSource, WritableSource
 from aioshard.shard import Directory, Shard
 from aioshard.sources import Sources
 from aioshard.tasks import Tasks, gather
 
+T = TypeVar("T")
 X = TypeVar("X", bound=Transfer)
 
 # glibc maps and unmaps each large block, at a page fault for every 4 KiB, until it has seen a
@@ -32,11 +35,19 @@ class Stores:
     """What all the readers of one client share."""
 
     def __init__(
-        self, sources: Sources, *, memory: int, concurrency: int | None, retry: Retry, hedge: bool
+        self,
+        sources: Sources,
+        *,
+        memory: int,
+        concurrency: int | None,
+        retry: Retry,
+        hedge: bool,
+        cache: BlockCache | None,
     ) -> None:
         bytes(_LARGE_BLOCK)  # Freed at once, and never touched.
         self.budget = Budget(memory)
         self.retry = retry
+        self.cache = cache
         self._sources = sources
         self._concurrency = concurrency
         self._hedge = hedge
@@ -60,6 +71,8 @@ class Stores:
                 is_near=isinstance(source, NearSource),
                 hedging=Hedging() if self._hedge else None,
                 tasks=self._tasks,
+                cache=self.cache,
+                identity=self._sources.identity(url) if self.cache else "",
             )
             self._stores[id(source)] = store
         return store
@@ -67,6 +80,8 @@ class Stores:
     async def aclose(self) -> None:
         await self._tasks.aclose()
         self._clock.stop()
+        if self.cache is not None:
+            await self.cache.aclose()
         await self._sources.aclose()
 
 
@@ -106,15 +121,19 @@ class Fetcher:
             return b""
 
         def make(each: Shard) -> Transfer:
-            return Transfer(each, start, stop if each.size is None else end, UNLIMITED)
+            kind = SmallTransfer if end is not None and end - start < LARGE_BLOCK else Transfer
+            return kind(each, start, stop if each.size is None else end, UNLIMITED)
 
         transfer = await self.complete(shard, make)
         return b"".join(transfer.chunks)[: None if stop is None else stop - start]
 
+    def run(self, transfer: Transfer) -> Coroutine[Any, Any, None]:
+        return transfer.conclude(fill, self.stores.of, self.counters)
+
     async def complete(self, shard: Shard, make: Callable[[Shard], X]) -> X:
         """Run a transfer in this task, and another if the store needs it made otherwise."""
         transfer = make(shard)
-        await transfer.run(self.stores.of, self.counters)
+        await self.run(transfer)
         if (other := adapted(shard, transfer.error)) is not None:
             return await self.complete(other, make)
         if transfer.error is not None:
@@ -127,9 +146,14 @@ class Fetcher:
             raise SpecError("this store cannot be written to; name another target", url=url)
         return source
 
+    async def send(self, url: str, attempt: Callable[[], Awaitable[T]], size: int = 0) -> T:
+        """A request that changes the store and is safe to repeat. It carries `size` bytes."""
+        request = self._request(url)
+        request.allow_silence(size / _SLOWEST_UPLOAD)
+        return await request.run(attempt)
+
     async def put(self, url: str, data: bytes, *, overwrite: bool) -> None:
-        source, request, attempts = self.check_writable(url), self._request(url), 0
-        request.allow_silence(len(data) / _SLOWEST_UPLOAD)
+        source, attempts = self.check_writable(url), 0
 
         async def attempt() -> None:
             nonlocal attempts
@@ -137,7 +161,7 @@ class Fetcher:
             await source.put(url, data, overwrite=overwrite)
 
         try:
-            await request.run(attempt)
+            await self.send(url, attempt, len(data))
         except ExistsError:
             # An attempt whose answer was lost may have been the one that took the name.
             if attempts == 1 or not await self._holds(url, data):

@@ -53,3 +53,7 @@ class Hedging:
 
     def spend(self) -> None:
         self._saved -= 1
+
+    def hedge_ended(self, wait: float) -> None:
+        if wait > self.patience:  # It was slow too, so the store is, and more would be wasted.
+            self._saved = min(0.0, self._saved)

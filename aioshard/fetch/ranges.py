@@ -6,8 +6,9 @@ from functools import partial
 from typing import NamedTuple
 
 from aioshard.arguments import KIB, MIB
+from aioshard.fetch.cache import SMALL_BLOCK
 from aioshard.fetch.fetcher import Fetcher
-from aioshard.fetch.transfer import UNLIMITED, Transfer
+from aioshard.fetch.transfer import UNLIMITED, SmallTransfer
 from aioshard.protocols import NearSource
 from aioshard.shard import Shard, changed
 from aioshard.tasks import Tasks, Threads, Turns
@@ -15,10 +16,12 @@ from aioshard.tasks import Tasks, Threads, Turns
 # Unwanted bytes that are worth fetching to save a request. Few ranges all go in one round trip
 # anyway; many queue, and then a request costs as much time as the larger gap.
 _SMALLEST_GAP = 4 * KIB
-_LARGEST_GAP = 160 * KIB
-_GAP_FOR_EACH_RANGE = 8
+_LARGEST_GAP = 200 * KIB
+_GAP_FOR_EACH_RANGE = 10
 _LARGEST_REQUEST = 4 * MIB
-_MOST_WORKERS = 256
+_MOST_WORKERS = 512
+_FEWEST_WORKERS = 64
+_BYTES_IN_FLIGHT = 48 * MIB
 
 
 class Wanted(NamedTuple):
@@ -61,7 +64,7 @@ def _merge(shard: Shard, ranges: list[_Range], gap: int) -> Iterator[_Merged]:
     yield _Merged(shard, start, stop, ranges[low:])
 
 
-class _Picking(Transfer):
+class _Picking(SmallTransfer):
     """Keeps the wanted bytes of each chunk as it comes, so that the gaps take no memory."""
 
     __slots__ = ("_first_open", "_ranges", "parts")
@@ -72,9 +75,9 @@ class _Picking(Transfer):
         self._first_open = 0
         self.parts: list[list[bytes]] = [[] for _ in merged.ranges]
 
-    def _deliver(self, chunk: bytes) -> None:
-        low, ranges = self._position, self._ranges
-        self._position = high = low + len(chunk)
+    def deliver(self, chunk: bytes) -> None:
+        low, ranges = self.position, self._ranges
+        self.position = high = low + len(chunk)
         for index in range(self._first_open, len(ranges)):
             first, end, _, _, _ = ranges[index]
             if first >= high:
@@ -137,13 +140,18 @@ class RangeReader:
                 await turns.share()
         count = sum(len(ranges) for _, ranges in by_shard.values())
         gap = max(_SMALLEST_GAP, min(_LARGEST_GAP, count * _GAP_FOR_EACH_RANGE))
+        if self._fetcher.stores.cache is not None:
+            gap = min(gap, SMALL_BLOCK - 1)  # Then no block is fetched for a gap alone.
         requests: list[_Merged] = []
         for shard, ranges in by_shard.values():
             requests += _merge(shard, ranges, gap) if ranges else ()
             await turns.share()
+        enough = (
+            _BYTES_IN_FLIGHT * len(requests) // sum(each.stop - each.start for each in requests)
+        )
         queue, workers = iter(requests), Tasks()
         try:
-            for _ in range(min(len(requests), _MOST_WORKERS)):
+            for _ in range(min(len(requests), _MOST_WORKERS, max(_FEWEST_WORKERS, enough))):
                 workers.spawn(self._work(queue))
             # Once nobody waits, whether answered or cancelled, what is in flight is dropped.
             await asyncio.wait([call.done for call, _ in gathered])

@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 
 from aioshard.arguments import KIB, MIB
 from aioshard.errors import UnavailableError
+from aioshard.fetch.cache import LARGE_BLOCK
 from aioshard.fetch.clock import Load
 from aioshard.fetch.fetcher import Fetcher
 from aioshard.fetch.transfer import Transfer, adapted, reads_in_one_pass
@@ -72,6 +73,13 @@ class Stream:
         self.planned = self.until = self._end
 
     def next_size(self, part_size: int) -> int:
+        size = self._wanted_size(part_size)
+        if self._ahead.fetcher.stores.cache is None or not self.shard.version:
+            return size
+        # Parts end where the cache's blocks do, or neighbours would wait for each other.
+        return min(self._end - self.planned, size + -(self.planned + size) % LARGE_BLOCK)
+
+    def _wanted_size(self, part_size: int) -> int:
         left = self.until - self.planned
         if left <= 0:
             # The record that crosses `until` is long, so look twice as far each time.
@@ -180,7 +188,7 @@ class ReadAhead(Generic[G]):
 
     def part_size(self, streams: int) -> int:
         share = self._budget.share
-        parts = _NEAR_PARTS_IN_WINDOW if self._all_local else _PARTS_IN_WINDOW
+        parts = _NEAR_PARTS_IN_WINDOW if self._is_near() else _PARTS_IN_WINDOW
         size = max(_SMALLEST_PART, min(self._window, share) // parts)
         return max(_SMALLEST_STRIDE, min(size, share // (4 * streams), _LARGEST_PART))
 
@@ -238,7 +246,7 @@ class ReadAhead(Generic[G]):
 
     def begin(self, part: Transfer) -> Transfer:
         self._budget.charge(self, part.room)
-        part.task = self._tasks.spawn(part.run(self.fetcher.stores.of, self.fetcher.counters))
+        part.task = self._tasks.spawn(self.fetcher.run(part))
         return part
 
     def release(self, part: Transfer) -> None:
@@ -257,9 +265,13 @@ class ReadAhead(Generic[G]):
     def consume(self, size: int) -> None:
         self.consumed += size
         if _TASTE < self.consumed <= self._grow_until and self._window < self._budget.share:
-            most = _MODEST_NEAR_WINDOW if self._all_local else _MODEST_WINDOW
+            most = _MODEST_NEAR_WINDOW if self._is_near() else _MODEST_WINDOW
             modest = min(most, _MODEST_STREAMS * self.consumed // self._streams_begun)
             self._window = max(modest, self._window + int(self._growth * size))
+
+    def _is_near(self) -> bool:
+        counters = self.fetcher.counters
+        return self._all_local or (counters.cache_hits > 0 and counters.bytes < self.consumed // 8)
 
     def _open_streams(self) -> list[list[Stream]]:
         return [self._current, *(streams for _, streams in self._coming)]

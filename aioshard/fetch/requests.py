@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from aioshard.arguments import seconds, whole_number
 from aioshard.errors import RangeIgnoredError, UnavailableError
+from aioshard.fetch.cache import BlockCache
 from aioshard.fetch.clock import Clock
 from aioshard.fetch.concurrency import Gate
 from aioshard.fetch.hedging import Hedging
@@ -52,6 +53,7 @@ class Counters:
     requests: int = 0
     retries: int = 0
     hedges: int = 0
+    cache_hits: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,9 @@ class Store:
     is_near: bool
     hedging: Hedging | None
     tasks: Tasks
+    cache: BlockCache | None
+    identity: str
+    """Tells it from another store that has the same URLs."""
 
 
 class Request:
@@ -86,6 +91,7 @@ class Request:
         "_heard_at",
         "_hedge",
         "_hedge_won",
+        "_hedged_at",
         "_interrupted",
         "_lost",
         "_progress_at",
@@ -108,7 +114,7 @@ class Request:
         self._hedge: asyncio.Task[Any] | None = None
         self._failures = self._received = self._answers_before = 0
         self._heard_at = self._progress_at = 0.0
-        self._grace = 0.0
+        self._grace = self._hedged_at = 0.0
         self._lost = 0.0  # Seconds without progress before `_progress_at`.
 
     def hurry(self) -> None:
@@ -129,6 +135,7 @@ class Request:
                 hedging.answered(now - self._heard_at)
             hedging.forget(self)
             if self._hedge is not None and not self._hedge_won:
+                hedging.hedge_ended(now - self._hedged_at)
                 self._settle_race(self._hedge)
         self._received += size
         self._counters.bytes += size
@@ -180,10 +187,12 @@ class Request:
             patience = hedging.patience * (_PATIENCE_IN_BODY if self._received else 1)
             if silence > patience and hedging.allows(time.monotonic(), self._answers_before):
                 hedging.spend()
+                self._hedged_at = now
                 self._hedge = self.store.tasks.spawn(self._run_hedge(self._attempt))
 
     async def _run_hedge(self, attempt: Callable[[], Awaitable[T]]) -> T:
         await self.store.gate.wait_for_slot(self._counters)
+        self._hedged_at = self.store.clock.now()
         try:
             self._counters.requests += 1
             self._counters.hedges += 1

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
 
 from isal.isal_zlib import crc32
 
 from aioshard.errors import DecompressedError, RangeIgnoredError, UnavailableError
+from aioshard.fetch.cache import LARGE_BLOCK, SMALL_BLOCK
 from aioshard.fetch.requests import Counters, Request, Store
 from aioshard.shard import Shard, changed
 
@@ -24,14 +25,32 @@ class Transfer:
     """Fills `chunks` from `start` to `stop`. In one pass, it pauses when it holds `room` bytes."""
 
     __slots__ = (
-        "_arrival", "_checksum", "_drained", "_held", "_passed", "_position", "_request", "_stop",
-        "_urgent", "chunks", "done", "error", "failed_at", "room", "shard", "start", "task",
+        "_arrival",
+        "_checksum",
+        "_drained",
+        "_held",
+        "_passed",
+        "_request",
+        "_urgent",
+        "chunks",
+        "done",
+        "error",
+        "failed_at",
+        "position",
+        "room",
+        "shard",
+        "start",
+        "stop",
+        "task",
     )  # fmt: skip
+
+    block_size = LARGE_BLOCK
+    """Of the cache's blocks that it fills."""
 
     def __init__(self, shard: Shard, start: int, stop: int | None, room: int) -> None:
         self.shard = shard
-        self.start = self._position = start
-        self._stop = stop
+        self.start = self.position = start
+        self.stop = stop
         self.room = room
         self.chunks: deque[bytes] = deque()
         self.done = self._urgent = False
@@ -43,15 +62,10 @@ class Transfer:
         self._drained: asyncio.Future[None] | None = None
         self._held = self._passed = self._checksum = 0
 
-    async def run(self, store_of: Callable[[str], Store], counters: Counters) -> None:
+    async def conclude(self, work: Callable[..., Awaitable[None]], *arguments: object) -> None:
+        """Do the work that fills this transfer, and keep its outcome."""
         try:
-            self._request = request = Request(store_of(self.shard.url), self.shard.url, counters)
-            if self._urgent:
-                request.hurry()
-            if reads_in_one_pass(self.shard):
-                await request.run(lambda: self._receive_whole(request))
-            else:
-                await request.run(lambda: self._receive_range(request), hedged=True)
+            await work(self, *arguments)
         except Exception as error:
             self.error, self.failed_at = error, time.monotonic()
         except asyncio.CancelledError:
@@ -60,6 +74,25 @@ class Transfer:
         finally:
             self.done, self.task = True, None
             _wake(self._arrival)
+
+    async def receive(self, store: Store, counters: Counters) -> None:
+        self.began(request := Request(store, self.shard.url, counters))
+        if reads_in_one_pass(self.shard):
+            await request.run(lambda: self._receive_whole(request))
+        else:
+            await request.run(lambda: self._receive_range(request), hedged=True)
+
+    def began(self, request: Request) -> None:
+        self._request = request
+        if self._urgent:
+            request.hurry()
+
+    def fullness(self) -> asyncio.Future[None] | None:
+        """If it holds all that it may, something that completes when it no longer does."""
+        if self._held < self.room:
+            return None
+        self._drained = asyncio.get_running_loop().create_future()
+        return self._drained
 
     def arrival(self) -> asyncio.Future[None]:
         """Completes with the next chunk, the end or the error."""
@@ -80,33 +113,33 @@ class Transfer:
         if self.task is not None:
             self.task.cancel()
 
-    def _deliver(self, chunk: bytes) -> None:
-        self._position += len(chunk)
+    def deliver(self, chunk: bytes) -> None:
+        self.position += len(chunk)
         self._held += len(chunk)
         self.chunks.append(chunk if type(chunk) is bytes else bytes(chunk))
         _wake(self._arrival)
 
     async def _receive_range(self, request: Request) -> None:
-        shard, stop = self.shard, self._stop
+        shard, stop = self.shard, self.stop
         assert stop is not None
-        if self._position == stop:
+        if self.position == stop:
             return
-        whole = self._position == 0 and stop == shard.size
-        chunks = request.store.source.read(shard, at := self._position, None if whole else stop)
+        whole = self.position == 0 and stop == shard.size
+        chunks = request.store.source.read(shard, at := self.position, None if whole else stop)
         async with aclosing(chunks):
             async for chunk in chunks:
-                if at != self._position:  # It lost to a hedge, and ignored being cancelled.
+                if at != self.position:  # It lost to a hedge, and ignored being cancelled.
                     raise self._cut_short(at)
-                if self._position + len(chunk) > stop:
+                if self.position + len(chunk) > stop:
                     if whole:
                         raise changed(shard)
                     raise RangeIgnoredError("the store sent more than the range", url=shard.url)
                 if chunk:
                     request.heard(len(chunk), progress=True)
-                    self._deliver(chunk)
-                    at = self._position
-        if self._position < stop:
-            raise self._cut_short(self._position)
+                    self.deliver(chunk)
+                    at = self.position
+        if self.position < stop:
+            raise self._cut_short(self.position)
 
     async def _receive_whole(self, request: Request) -> None:
         """Read from the start and discard what was had before, checking that it is the same."""
@@ -128,18 +161,22 @@ class Transfer:
                 if shard.size is not None and at > shard.size:
                     raise changed(shard)
                 self._passed, self._checksum = at, crc32(chunk, self._checksum)
-                if at > self._position:
-                    self._deliver(chunk[self._position - at :])
-                if self._stop is not None and at >= self._stop:
+                if at > self.position:
+                    self.deliver(chunk[self.position - at :][: (self.stop or at) - self.position])
+                if self.stop is not None and at >= self.stop:
                     return
-                if self._held >= self.room:
-                    self._drained = asyncio.get_running_loop().create_future()
-                    await request.stand_aside(self._drained)
+                if (drained := self.fullness()) is not None:
+                    await request.stand_aside(drained)
         if at < (shard.size or self._passed):
             raise self._cut_short(at)
 
     def _cut_short(self, received: int) -> UnavailableError:
         return UnavailableError(f"the store stopped sending at byte {received}", url=self.shard.url)
+
+
+class SmallTransfer(Transfer):
+    __slots__ = ()
+    block_size = SMALL_BLOCK
 
 
 def adapted(shard: Shard, error: BaseException | None) -> Shard | None:

@@ -26,6 +26,10 @@ def _flag_and_length(header: bytes) -> tuple[int, int]:
     return divmod(int.from_bytes(header[4:], "little"), 1 << 29)
 
 
+def framed(payload: bytes) -> bytes:
+    return b"".join([_HEADER.pack(_MAGIC, len(payload)), payload, _PADDINGS[len(payload) & 3]])
+
+
 class _Records(TapeFrames):
     """A record in several parts, or with odd padding, has its headers and padding as its note."""
 
@@ -34,8 +38,7 @@ class _Records(TapeFrames):
     def stored(self, index: int) -> bytes:
         payload = self.bare(index)
         if (note := self.notes.get(self.starts()[index])) is None:
-            length = len(payload)
-            return b"".join([_HEADER.pack(_MAGIC, length), payload, _PADDINGS[length & 3]])
+            return framed(payload)
         framing, pieces, at = BytesIO(note), [], 0
         while header := framing.read(_HEADER.size):
             _, length = _flag_and_length(header)

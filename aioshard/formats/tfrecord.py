@@ -30,12 +30,15 @@ def _declared_length(header: bytes) -> int | None:
     return length if checksum == _checksum(header[:8]) else None
 
 
+def framed(payload: bytes) -> bytes:
+    return b"".join([_header_for(len(payload)), payload, _CHECKSUM.pack(_checksum(payload))])
+
+
 class _Records(TapeFrames):
     __slots__ = ()
 
     def stored(self, index: int) -> bytes:
-        payload = self.bare(index)
-        return b"".join([_header_for(len(payload)), payload, _CHECKSUM.pack(_checksum(payload))])
+        return framed(self.bare(index))
 
 
 def _read(tape: Tape) -> Steps[None]:

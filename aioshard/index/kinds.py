@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from operator import add
+from operator import add, lt
 
 from aioshard.errors import CorruptError
 from aioshard.index.numbers import number_rows
@@ -14,7 +14,6 @@ from aioshard.shard import Shard
 from aioshard.urls import redact, split_query
 
 _EXTENSION = re.compile(r"(?<=[^/])\.(?![^./]*-\d+-of-\d+$)[A-Za-z][^./]*$")
-_MARK_SIZE = 3  # A first row may start after a byte order mark.
 
 
 def stale(shard: Shard, index: str | None, problem: str, offset: int | None = None) -> CorruptError:
@@ -115,17 +114,10 @@ def checked_offsets(kind: Kind, data: bytes, shard: Shard) -> Iterator["array[in
             check_run(numbers, previous, shard.size or 0)
             previous = numbers[-1]
             yield array("Q", numbers)
-    if previous is None:
-        check_empty(shard)
 
 
 def check_run(offsets: list[int], previous: int | None, size: int) -> None:
-    if offsets != sorted(offsets) or offsets[0] <= (-1 if previous is None else previous):
+    if not all(map(lt, [-1 if previous is None else previous, *offsets], offsets)):
         raise ValueError("its offsets are not in rising order")
     if offsets[-1] >= size:
         raise ValueError(f"it has an offset of {offsets[-1]:,}, and the file has {size:,} bytes")
-
-
-def check_empty(shard: Shard) -> None:
-    if (shard.size or 0) > _MARK_SIZE:
-        raise ValueError("it is empty")

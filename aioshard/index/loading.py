@@ -3,19 +3,23 @@
 from array import array
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
 from aioshard.arguments import KIB, MIB
 from aioshard.errors import SpecError
 from aioshard.fetch import Fetcher
+from aioshard.fetch.ranges import Wanted
 from aioshard.fetch.readahead import ReadAhead
 from aioshard.formats.base import Extent, Format
 from aioshard.formats.compression import codec_by_name, detect_codec
 from aioshard.formats.encodings import TextFormat
 from aioshard.formats.strangers import refuse_by_signature
-from aioshard.index.kinds import KINDS, Kind, check_empty, checked_offsets, stale
+from aioshard.index.kinds import KINDS, Kind, checked_offsets, stale
+from aioshard.index.lookup import frames_of
 from aioshard.index.offsets import Offsets, PagedOffsets
+from aioshard.index.rows import Framing, framing_for
 from aioshard.index.sidecars import Finder, IndexPlace, find_indexes
 from aioshard.protocols import SplitContext
 from aioshard.shard import Shard
@@ -25,6 +29,7 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 _HEAD_SIZE = 1 * KIB
+_LARGEST_BLANK = 1 * MIB  # A larger shard is not scanned to see whether it really has no rows.
 _MOST_AT_ONCE = 128
 _BYTES_AT_ONCE = 64 * MIB  # Of index files, which are held whole while they are parsed.
 SCANS_AT_ONCE = 16
@@ -61,27 +66,48 @@ def _compressed(shard: Shard, codec: str) -> SpecError:
 
 
 async def load_indexes(
-    fetcher: Fetcher, indexed: Sequence[tuple[Shard, Shard, Kind]], keep: Callable[[Offsets], T]
+    fetcher: Fetcher,
+    framing: Framing,
+    indexed: Sequence[tuple[Shard, Shard, Kind]],
+    keep: Callable[[Offsets], T],
+    *,
+    verifies_all: bool = False,
 ) -> list[T]:
-    """What `keep` makes of the offsets of each shard, given with its index file and kind."""
+    """What `keep` makes of the offsets of each shard, given with its index file and kind.
+
+    A wrong count would renumber every later shard's rows, so a doubtful index is verified now.
+    """
     turns = Turns()
 
+    async def read(wanted: Sequence[Wanted]) -> list[list[bytes]]:
+        return [
+            await gather(*map(partial(fetcher.read_range, shard), starts, stops))
+            for shard, starts, stops in wanted
+        ]
+
+    async def parse(shard: Shard, file: Shard, kind: Kind) -> Offsets:
+        if kind.parse is None:
+            if file.size is None or file.size % 8:
+                raise ValueError("its size is not a multiple of 8")
+            return PagedOffsets(shard, file)
+        starts = array("Q")
+        for part in checked_offsets(kind, await fetcher.read_all(file), shard):
+            starts += part
+            await turns.share()
+        return Offsets(shard, file.url, starts)
+
     async def load(item: tuple[Shard, Shard, Kind]) -> T:
-        shard, file, kind = item
+        shard, file, _ = item
         try:
-            if kind.parse is None:
-                if file.size is None or file.size % 8:
-                    raise ValueError("its size is not a multiple of 8")
-                if not file.size:
-                    check_empty(shard)
-                return keep(PagedOffsets(shard, file))
-            starts = array("Q")
-            for part in checked_offsets(kind, await fetcher.read_all(file), shard):
-                starts += part
-                await turns.share()
+            offsets = await parse(*item)
         except ValueError as problem:
             raise stale(shard, file.url, str(problem)) from None
-        return keep(Offsets(shard, file.url, starts))
+        if not offsets.count and shard.size:
+            if shard.size > _LARGEST_BLANK or await scan(fetcher, framing.format, shard):
+                raise stale(shard, file.url, "it is empty")
+        elif offsets.count and (verifies_all or (len(indexed) > 1 and offsets.looks_incomplete())):
+            await frames_of(framing, [], [offsets], read)
+        return keep(offsets)
 
     largest = max((file.size or 0 for _, file, kind in indexed if kind.parse), default=0)
     return await pooled(load, indexed, max(2, min(_MOST_AT_ONCE, _BYTES_AT_ONCE // (largest + 1))))
@@ -124,14 +150,17 @@ def _check_plain(known: Format[Any], shard: Shard, head: bytes) -> None:
         )
 
 
-async def with_counts(finder: Finder, shards: list[Shard], format_name: str) -> list[Shard]:
+async def with_counts(finder: Finder, shards: list[Shard], known: Format[Any]) -> list[Shard]:
     """The shards, with the record counts that their indexes give."""
     uncounted = [s for s in shards if s.records is None and s.size and not codec_by_name(s.url)]
-    if format_name not in KINDS:
-        return shards
-    beside = IndexPlace(None, is_file=False)
-    found, _ = await find_indexes(finder, uncounted, KINDS[format_name], beside)
-    indexed = [(shard, *index) for shard, index in zip(uncounted, found, strict=True) if index]
-    counts = dict(await load_indexes(finder, indexed, lambda each: (each.shard.url, each.count)))
-    counts |= {shard.url: 0 for shard in shards if shard.size == 0}
+    counts = {shard.url: 0 for shard in shards if shard.size == 0}
+    if uncounted and known.name in KINDS and known._can_enter(b""):
+        framing, beside = framing_for(known), IndexPlace(None, is_file=False)
+        found, _ = await find_indexes(finder, uncounted, framing.kinds, beside)
+        indexed = [(shard, *index) for shard, index in zip(uncounted, found, strict=True) if index]
+        counts.update(
+            await load_indexes(
+                finder, framing, indexed, lambda o: (o.shard.url, o.count), verifies_all=True
+            )
+        )
     return [replace(s, records=counts[s.url]) if s.url in counts else s for s in shards]

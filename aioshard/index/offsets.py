@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from aioshard.fetch.ranges import Wanted
@@ -10,6 +11,7 @@ from aioshard.shard import Shard
 
 _PAGE_ROWS = 512  # 4 KiB, so that a random row costs little more than itself.
 _MOST_PAGES = 8192
+_RECENT = 200  # Rows whose lengths the last one's is held against.
 
 Pages = dict[int, "array[int]"]
 
@@ -17,13 +19,22 @@ Pages = dict[int, "array[int]"]
 class Offsets:
     """A row runs to the next one's offset; the first starts at 0, and the last ends the shard."""
 
+    verified = False
+    first_offset = 0
+    """As the index has it: a byte order mark may lie before it, or a row that it lacks."""
+
     def __init__(self, shard: Shard, index: str | None, starts: "array[int]") -> None:
         self.shard = shard
         self.index = index
         self.count = len(starts)
         self._bounds = starts
         starts.append(shard.size or 0)
-        starts[0] = 0
+        self.first_offset, starts[0] = starts[0], 0
+
+    def looks_incomplete(self) -> bool:
+        """Whether it may lack rows at either end, as far as the offsets alone can tell."""
+        *others, last = [high - low for low, high in pairwise(self._bounds[-_RECENT:])] or [0]
+        return bool(self.count and (self.first_offset or last > max(others, default=0)))
 
     def missing(self, rows: Sequence[int]) -> tuple[Pages, Wanted | None]:
         """The pages at hand for these rising rows, and the ranges of the others."""
@@ -44,6 +55,9 @@ class PagedOffsets(Offsets):
         self.count = (file.size or 0) // 8
         self._file = file
         self._pages: Pages = {}
+
+    def looks_incomplete(self) -> bool:
+        return False
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_pages": {}}
@@ -67,7 +81,7 @@ class PagedOffsets(Offsets):
             if len(page) <= _PAGE_ROWS:
                 page.append(size)
             if not start:
-                page[0] = 0
+                self.first_offset, page[0] = page[0], 0
             if len(self._pages) >= _MOST_PAGES:
                 self._pages = {}
             pages[start // 8 // _PAGE_ROWS] = self._pages[start // 8 // _PAGE_ROWS] = page

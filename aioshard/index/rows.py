@@ -56,10 +56,15 @@ class Framing:
 class LineFraming(Framing):
     lead = 1
 
+    @property
+    def _drops_blanks(self) -> bool:
+        return isinstance(self.format, LineFormat) and self.format._drops_blanks
+
     def frames(self, offsets: Offsets, starts: Sequence[int], fetched: list[bytes]) -> list[Any]:
+        shortest = 4 if self._drops_blanks else 2  # A shorter row may be a blank line.
         return [
             data[1:]
-            if start and data[0] == _LF and data.find(_LF, 1) == len(data) - 1
+            if start and data[0] == _LF and data.find(_LF, 1) + 1 == len(data) >= shortest
             else self._frame(offsets, start, data)
             for start, data in zip(starts, fetched, strict=True)
         ]
@@ -79,9 +84,9 @@ class LineFraming(Framing):
         line = self.line_start(start, data)
         at_end = max(0, start - 1) + len(data) == offsets.shard.size
         if line and (at_end or line.endswith(b"\n")):
-            if isinstance(self.format, LineFormat) and self.format._drops_blanks:
+            if self._drops_blanks:
                 line = line.strip()
-            if b"\n" not in line[:-1]:
+            if line and b"\n" not in line[:-1]:
                 return line
         return misfit(offsets, start, "line")
 

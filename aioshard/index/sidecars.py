@@ -50,6 +50,15 @@ class Finder(Fetcher):
             e.url: e for part in entries for e in part if e.url in wanted and isinstance(e, Shard)
         }
 
+    async def starting_with(self, start: str) -> dict[str, Shard]:
+        """The files of one folder whose URLs start so, as far as we may list them."""
+        folder = start[: start.rfind("/") + 1]
+        try:
+            entries = await self.scan(folder, prefix=start[len(folder) :], recursive=False)
+        except AccessError:
+            return {}
+        return {entry.url: entry for entry in entries if isinstance(entry, Shard)}
+
     async def _look_in(self, place: tuple[str, list[str]]) -> Sequence[Shard | Directory]:
         folder, urls = place
         start = os.path.commonprefix(urls)  # noqa: RUF071 (a listing's prefix is any letters)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 from aioshard.arguments import KIB
@@ -21,6 +22,7 @@ from aioshard.urls import redact
 
 _FIRST_READ = 4 * KIB
 _HEADS_KEPT = 4096
+_MOST_LOOKS = 16  # For a header, past shards that prove to be empty.
 
 
 def can_look_at(shard: Shard) -> bool:
@@ -123,10 +125,9 @@ class Headers:
         self._format = known
         self._wanted = [column for column in settings.columns or () if isinstance(column, str)]
         self._model: tuple[Shard, tuple[str, ...]] | None = None
-        first = next(filter(can_look_at, shards), None) if len(shards) > 1 else None
-        self._looking = first and tasks.spawn(
-            self._look(SplitContext(first, settings.max_record), heads)
-        )
+        firsts = list(islice(filter(can_look_at, shards), _MOST_LOOKS))
+        contexts = [SplitContext(shard, settings.max_record) for shard in firsts]
+        self._looking = tasks.spawn(self._look(contexts, heads)) if len(shards) > 1 else None
 
     async def check(self, context: SplitContext, head: bytes) -> None:
         if (header := self._format._header(context, head)) is None:
@@ -147,7 +148,9 @@ class Headers:
                 url=context.shard.url,
             )
 
-    async def _look(self, context: SplitContext, heads: Heads) -> None:
+    async def _look(self, contexts: list[SplitContext], heads: Heads) -> None:
         """If this fails, the first header that is read serves instead."""
-        header = self._format._header(context, await heads.unpacked(context.shard))
-        self._model = None if header is None else (context.shard, header)
+        for context in contexts:
+            if header := self._format._header(context, await heads.unpacked(context.shard)):
+                self._model = context.shard, header
+                return

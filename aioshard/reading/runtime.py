@@ -1,11 +1,13 @@
 """What a client owns, and the rules for starting and ending work on it."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from aioshard.arguments import Size, byte_size, one_of, whole_number
 from aioshard.fetch import Retry
+from aioshard.fetch.cache import BlockCache, Cache
 from aioshard.fetch.fetcher import Stores
 from aioshard.protocols import AsyncSource
 from aioshard.reading.waiting import Signal
@@ -29,12 +31,15 @@ class Runtime:
         concurrency: int | None = None,
         retry: Retry = Retry(),  # noqa: B008 - it is frozen
         hedge: bool = True,
+        cache: Cache | str | os.PathLike[str] | None = None,
     ) -> None:
         if concurrency is not None:
             concurrency = whole_number("concurrency", concurrency, minimum=1)
         if not isinstance(retry, Retry):
             raise TypeError(f"retry must be an aioshard.Retry, not {retry!r}")
         one_of("hedge", hedge, (False, True))
+        if cache is not None and not isinstance(cache, Cache):
+            cache = Cache(cache)
         self.threads = Threads()
         self.stores = Stores(
             Sources(storage_options, sources, self.threads),
@@ -42,6 +47,7 @@ class Runtime:
             concurrency=concurrency,
             retry=retry,
             hedge=hedge,
+            cache=None if cache is None else BlockCache(cache, self.threads),
         )
         self._tasks = Tasks()
         self.closed = False
@@ -117,3 +123,5 @@ class Runtime:
             await self.stores.aclose()
         finally:
             await self.threads.aclose()
+            if self.stores.cache is not None:
+                self.stores.cache.close_files()

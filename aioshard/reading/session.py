@@ -75,7 +75,7 @@ class Session(Hosted):
         self.shards = await resolve(self._spec, self._fetcher)
         splitter = self.settings.format or await self._detect_format()
         if isinstance(self._fetcher, Finder) and (known := built_in(splitter)) is not None:
-            self.shards = await with_counts(self._fetcher, self.shards, known.name)
+            self.shards = await with_counts(self._fetcher, self.shards, known)
             self._fetcher.forget()
         await self._open(splitter)
         await self._pump.run()
@@ -84,9 +84,9 @@ class Session(Hosted):
         found = await self._aside(detect_format, self.shards)
         first = next(filter(can_look_at, self.shards), None)
         if isinstance(found, Unnamed) and first is not None:
-            # A look costs a round trip, and is needed only for planning and for columns.
+            # A look costs a round trip, and is needed only for planning, columns and counts.
             large = any((shard.size or 0) > PIECE_SIZE for shard in self.shards)
-            if large or self.settings.columns:
+            if large or self.settings.columns or self.settings.order.even:
                 head = await self._heads(found).unpacked(first)
                 return found.format_of(head) if found._recognises(head) else found
         return found

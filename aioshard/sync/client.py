@@ -7,6 +7,7 @@ from typing import Any, Self, Unpack
 
 from aioshard.client import (
     ClientOptions,
+    CreateOptions,
     OpenIndexedOptions,
     OpenOptions,
     divide_options,
@@ -23,8 +24,10 @@ from aioshard.specs.manifest import Spec
 from aioshard.sync.engine import PATIENCE, Engine
 from aioshard.sync.reader import Parts, Reader
 from aioshard.sync.table import Table
+from aioshard.sync.writer import Writer
 from aioshard.table import building
 from aioshard.table.options import Path, TableOptions, check_table_options
+from aioshard.writing.target import WriteOptions
 
 
 class Client:
@@ -59,6 +62,10 @@ class Client:
     def open_indexed(self, spec: Spec, **options: Unpack[TableOptions]) -> Table[Any]:
         """A table of the spec's rows."""
         return self._open_indexed(spec, options, closes_client=False)
+
+    def create(self, spec: Path, **options: Unpack[WriteOptions]) -> Writer:
+        """A writer of one shard, of `name@N`, or with `max_size` of numbered shards."""
+        return Writer(self, spec, options, closes_client=False)
 
     def build_index(
         self,
@@ -134,6 +141,12 @@ def build_index(
         return client.build_index(
             spec, kind=kind, target=target, overwrite=overwrite, format=format
         )
+
+
+def create(spec: Path, **options: Unpack[CreateOptions]) -> Writer:
+    """`Client.create` with a client of its own, which closes with the writer."""
+    for_client, for_writer = divide_options(options)
+    return Writer(Client(**for_client), spec, for_writer, closes_client=True)
 
 
 def mix(

@@ -6,10 +6,11 @@ from typing import Any
 from aioshard.errors import CorruptError
 from aioshard.fetch.ranges import Wanted
 from aioshard.formats.base import Damaged, reason_of
+from aioshard.index.lookup import Read
 from aioshard.index.rows import LineFraming, misfit
 from aioshard.reading.columns import chooser
 from aioshard.reading.options import Settings
-from aioshard.table.layout import Layout, Read
+from aioshard.table.layout import Layout
 
 _DECODED_AT_ONCE = 1024
 _FIRST_KEY_READ = 512

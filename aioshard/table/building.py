@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Container, Sequence
 from typing import Any
 
 from aioshard.arguments import one_of
@@ -43,28 +44,11 @@ async def build_index(
             choices = " or ".join(each.name for each in framing.kinds)
             raise SpecError(f"the index of {framing.format.name} is of the kind {choices}")
         kinds = framing.kinds if kind == "auto" else (_BY_NAME[kind],)
-        candidates = [place.candidates(shard, kinds) for shard in shards]
+        candidates = [place.candidates(shard, framing.kinds) for shard in shards]
+        if not all(set(urls.values()) & set(kinds) for urls in candidates):
+            raise SpecError(f"the target's suffix does not go with kind={kind!r}")
         existing = await finder.find(url for urls in candidates for url in urls)
-        if existing and not overwrite:
-            raise ExistsError(
-                "the index exists; pass overwrite=True to replace it", url=min(existing)
-            )
-        # Each index that is there is replaced, or a stale one could be preferred to the new.
-        targets = [
-            {url: each for url, each in urls.items() if url in existing}
-            or dict(
-                [
-                    next(
-                        iter(
-                            place.candidates(
-                                shard, kinds[-1:] if not place.is_file else kinds
-                            ).items()
-                        )
-                    )
-                ]
-            )
-            for shard, urls in zip(shards, candidates, strict=True)
-        ]
+        targets = [_targets(urls, kinds, existing, overwrite) for urls in candidates]
         written = [url for urls in targets for url in urls]
         _check_targets(finder, written)
 
@@ -79,6 +63,21 @@ async def build_index(
         return written
 
     return await runtime.run(work)
+
+
+def _targets(
+    candidates: dict[str, Kind], kinds: Sequence[Kind], existing: Container[str], overwrite: bool
+) -> dict[str, Kind]:
+    there = {url: kind for url, kind in candidates.items() if url in existing}
+    taken = [url for url, kind in there.items() if kind in kinds]
+    if taken and not overwrite:
+        raise ExistsError("the index exists; pass overwrite=True, or --overwrite", url=taken[0])
+    # Overwriting replaces every kind that is there, or a stale one could be preferred to the new.
+    targets = there if overwrite else {}
+    if not taken:
+        usual = next(kind for kind in reversed(kinds) if kind in candidates.values())
+        targets[next(url for url, kind in candidates.items() if kind is usual)] = usual
+    return targets
 
 
 def _check_targets(finder: Finder, urls: list[str]) -> None:

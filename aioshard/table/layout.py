@@ -3,30 +3,16 @@
 import operator
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from typing import Any
 
-from aioshard.arguments import MIB
-from aioshard.fetch.ranges import Wanted
-from aioshard.formats.base import Damaged
-from aioshard.index.kinds import stale
-from aioshard.index.offsets import Offsets, Pages
+from aioshard.index.lookup import Lookup, Read, bounds_of, frames_of
+from aioshard.index.offsets import Offsets
 from aioshard.index.rows import Framing
 from aioshard.index.selection import Boundaries
 from aioshard.shard import Position, Shard
-
-Read = Callable[[Sequence[Wanted]], Awaitable[list[list[bytes]]]]
-
-_LAST_ROW_LOOK = 1 * MIB
-
-
-class _Lookup(NamedTuple):
-    """Rising rows of one shard."""
-
-    offsets: Offsets
-    rows: list[int]
 
 
 @dataclass(eq=False)
@@ -43,7 +29,6 @@ class Layout:
     def __post_init__(self) -> None:
         self.shards = [offsets.shard for offsets in self.files[0]]
         self.firsts = list(accumulate((offsets.count for offsets in self.files[0]), initial=0))
-        self._verified: set[Offsets] = set()
 
     def __len__(self) -> int:
         return self.firsts[-1] if self.selected is None else len(self.selected)
@@ -70,13 +55,9 @@ class Layout:
 
     async def bounds(self, row: int, read: Read) -> tuple[Offsets, int, int]:
         offsets, number = self.offsets_of(row)
-        await self.verify(offsets, read)
-        [([start], [stop])] = await _bounds([_Lookup(offsets, [number])], read)
+        await frames_of(self.framing, [], [] if offsets.verified else [offsets], read)
+        [([start], [stop])] = await bounds_of([Lookup(offsets, [number])], read)
         return offsets, start, stop
-
-    async def verify(self, offsets: Offsets, read: Read) -> None:
-        if offsets not in self._verified:
-            await self._frames([], [offsets], read)
 
     async def frames(self, rows: Sequence[int], read: Read) -> list[list[Any]]:
         """For each file, the rows' frames in the order asked. A row that misfits is `Damaged`."""
@@ -86,10 +67,10 @@ class Layout:
             part = bisect_right(self.firsts, rising[low]) - 1
             first, high = self.firsts[part], bisect_left(rising, self.firsts[part + 1], low)
             numbers = [row - first for row in rising[low:high]]
-            lookups += [_Lookup(file[part], numbers) for file in self.files]
+            lookups += [Lookup(file[part], numbers) for file in self.files]
             low = high
-        unverified = [each.offsets for each in lookups if each.offsets not in self._verified]
-        found = await self._frames(lookups, unverified, read)
+        unverified = [each.offsets for each in lookups if not each.offsets.verified]
+        found = await frames_of(self.framing, lookups, unverified, read)
         results = []
         for file in range(len(self.files)):
             frames: list[Any] = [None] * len(order)
@@ -97,57 +78,6 @@ class Layout:
                 frames[place] = frame
             results.append(frames)
         return results
-
-    async def _frames(
-        self, lookups: list[_Lookup], unverified: list[Offsets], read: Read
-    ) -> list[list[Any]]:
-        """A shard's first read brings its last row too: an index that has drifted misfits there."""
-        everything = lookups + [_Lookup(offsets, [offsets.count - 1]) for offsets in unverified]
-        bounds, lead = await _bounds(everything, read), self.framing.lead
-        for starts, stops in bounds[len(lookups) :]:
-            stops[0] = min(stops[0], starts[0] + _LAST_ROW_LOOK)
-        wanted = []
-        for (offsets, _), (starts, stops) in zip(everything, bounds, strict=True):
-            if not all(map(operator.lt, starts, stops)):
-                raise stale(offsets.shard, offsets.index, "its offsets are not in rising order")
-            wanted.append(
-                Wanted(offsets.shard, [start and start - lead for start in starts], stops)
-            )
-        fetched = await read(wanted)
-        for index, offsets in enumerate(unverified, len(lookups)):
-            [start], [stop] = bounds[index]
-            self._check_last_row(offsets, start, stop, fetched[index])
-        return [
-            self.framing.frames(offsets, bounds[index][0], fetched[index])
-            for index, (offsets, _) in enumerate(lookups)
-        ]
-
-    def _check_last_row(self, offsets: Offsets, start: int, stop: int, data: list[bytes]) -> None:
-        if stop == offsets.shard.size:
-            [frame] = self.framing.frames(offsets, [start], data)
-            fits = not (isinstance(frame, Damaged) and frame.is_last)
-        else:
-            fits = self.framing.begins_last_row(offsets, start, data[0])
-        if not fits:
-            raise stale(offsets.shard, offsets.index, "its last row is not the file's last", start)
-        self._verified.add(offsets)
-
-
-async def _bounds(lookups: list[_Lookup], read: Read) -> list[tuple[list[int], list[int]]]:
-    at_hand: list[Pages] = []
-    missing: list[tuple[Offsets, Pages, Wanted]] = []
-    for offsets, rows in lookups:
-        pages, wanted = offsets.missing(rows)
-        at_hand.append(pages)
-        if wanted is not None:
-            missing.append((offsets, pages, wanted))
-    if missing:
-        fetched = await read([wanted for _, _, wanted in missing])
-        for (offsets, pages, wanted), data in zip(missing, fetched, strict=True):
-            offsets.add(pages, wanted, data)
-    return [
-        offsets.bounds(rows, pages) for (offsets, rows), pages in zip(lookups, at_hand, strict=True)
-    ]
 
 
 def unindexed(layout: Layout) -> list[Shard]:

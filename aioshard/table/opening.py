@@ -127,7 +127,7 @@ async def _load(
         return Offsets(shard, None, await scan(finder, framing.format, shard))
 
     indexed = [(shard, *index) for shard, index in pairs if index is not None]
-    loaded = iter(await load_indexes(finder, indexed, lambda offsets: offsets))
+    loaded = iter(await load_indexes(finder, framing, indexed, lambda offsets: offsets))
     scanned = iter(await pooled(built, lacking, SCANS_AT_ONCE))
     return [next(scanned if index is None else loaded) for index in indexes]
 

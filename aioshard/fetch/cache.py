@@ -1,0 +1,178 @@
+"""The block cache as a client uses it: what blocks are called, and finding and keeping them."""
+
+import asyncio
+import hashlib
+import logging
+import os
+import re
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from aioshard.arguments import KIB, MIB, Size, byte_size
+from aioshard.shard import Shard
+from aioshard.tasks import Threads
+from aioshard.urls import redact, split_query
+
+_log = logging.getLogger("aioshard")
+
+# Both sizes are part of the cache's format. Streams use large blocks, and tables small ones.
+LARGE_BLOCK = 1 * MIB
+SMALL_BLOCK = 32 * KIB
+
+_READ_AT_ONCE = 4 * MIB
+_CLAIMED_AT_ONCE = 12 * MIB
+_MOST_UNWRITTEN = 256 * MIB
+_SIGNING = re.compile(
+    r"x-amz-.*|x-goog-.*|sig|s[eiprstv]|s(?:ip|pr|rt|dd|es|cid|[au]u?oid)|sk(?:[estv]|[ot]id)"
+    r"|expires|policy|key-pair-id|delegation|.*access(?:key)?id"
+    r"|.*(?:signature|token|credential).*",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Cache:
+    """A folder for blocks of remote shards, which processes may share."""
+
+    folder: str | os.PathLike[str]
+    max_size: Size = "10GiB"
+
+    def __post_init__(self) -> None:
+        if not os.fspath(self.folder):
+            raise ValueError("the cache needs a folder")
+        byte_size("max_size", self.max_size)
+
+
+class Blocks:
+    """The names of one version of one shard's blocks."""
+
+    def __init__(self, store: str, shard: Shard) -> None:
+        address, query = split_query(shard.url)
+        # What is left of the query may choose the object, so it is part of the name.
+        kept = [
+            pair for pair in query[1:].split("&") if not _SIGNING.fullmatch(pair.partition("=")[0])
+        ]
+        key = ascii([store, redact(address), sorted(filter(None, kept)), shard.version, shard.size])
+        self._key = hashlib.sha256(key.encode())
+        self.size = shard.size or 0
+
+    def name(self, start: int, block_size: int) -> str:
+        digest = self._key.copy()
+        digest.update(b"%d %d" % (start, self.length(start, block_size)))
+        return digest.hexdigest()[:32]
+
+    def length(self, start: int, block_size: int) -> int:
+        return min(block_size, self.size - start)
+
+
+class Lookup(NamedTuple):
+    """From one offset on: the blocks that are there, or else those that we are to fetch."""
+
+    found: list[tuple[int, bytes]]
+    claimed: list[str]
+
+
+class BlockCache:
+    def __init__(self, cache: Cache, threads: Threads) -> None:
+        from aioshard.fetch.cache_folder import CacheFolder  # It needs Unix.
+
+        self._place = os.fspath(cache.folder)
+        self._folder = CacheFolder(cache.folder)
+        self._max_size = byte_size("max_size", cache.max_size)
+        self._threads = threads
+        self._writes: dict[Future[None], int] = {}
+        self._prepared = False
+        self._readable = self._writable = True
+        self._problems: dict[None, object] = {}
+
+    async def look_up(self, blocks: Blocks, start: int, stop: int, block_size: int) -> Lookup:
+        job = self._threads.submit(self._look_up, blocks, start, stop, block_size)
+        try:
+            return await asyncio.wrap_future(job)
+        except asyncio.CancelledError:
+            job.add_done_callback(self._release_unused)
+            raise
+
+    def keep(self, name: str, parts: list[bytes], *, claimed: bool) -> Future[None] | None:
+        """Write a block in the background."""
+        if not self._writable or sum(self._writes.copy().values()) > _MOST_UNWRITTEN:
+            self.release([name] if claimed else [])
+            return None
+        job = self._threads.submit(self._write, name, parts, claimed)
+        self._writes[job] = sum(map(len, parts))
+        job.add_done_callback(self._writes.pop)
+        return job
+
+    def release(self, names: list[str]) -> None:
+        for name in names:
+            self._folder.release(name)
+
+    async def aclose(self) -> None:
+        if writes := [asyncio.wrap_future(job) for job in self._writes.copy()]:
+            await asyncio.wait(writes)
+
+    def close_files(self) -> None:
+        self._folder.close()
+
+    def _release_unused(self, job: Future[Lookup]) -> None:
+        if not job.cancelled() and job.exception() is None:
+            self.release(job.result().claimed)
+
+    def _look_up(self, blocks: Blocks, start: int, stop: int, block_size: int) -> Lookup:
+        if not self._prepared:
+            self._prepare()
+        found: list[tuple[int, bytes]] = []
+        at = start
+        while at < min(stop, start + _READ_AT_ONCE) and (hit := self._read(blocks, at, block_size)):
+            found.append(hit)
+            at = hit[0] + len(hit[1])
+        if found:
+            return Lookup(found, [])
+        claimed: list[str] = []
+        first = start - start % block_size
+        for at in range(first, min(stop, first + _CLAIMED_AT_ONCE), block_size):
+            name = blocks.name(at, block_size)
+            if (claimed and self._folder.has(name)) or not self._folder.claim(name):
+                break
+            claimed.append(name)
+        # Another process may have finished the first block just before we claimed it.
+        if claimed and (hit := self._read(blocks, start, block_size)):
+            self.release(claimed)
+            return Lookup([hit], [])
+        return Lookup([], claimed)
+
+    def _read(self, blocks: Blocks, at: int, block_size: int) -> tuple[int, bytes] | None:
+        for size in (SMALL_BLOCK, LARGE_BLOCK) if block_size == SMALL_BLOCK else (LARGE_BLOCK,):
+            start = at - at % size
+            name, length = blocks.name(start, size), blocks.length(start, size)
+            if self._readable and (data := self._folder.read(name, length)) is not None:
+                return start, data
+        return None
+
+    def _prepare(self) -> None:
+        if self._folder.is_ours():
+            self._guarded(self._folder.prepare)
+        else:
+            self._readable = False
+            self._give_up("it belongs to another user")
+        self._prepared = True
+
+    def _write(self, name: str, parts: list[bytes], claimed: bool) -> None:
+        try:
+            if self._writable:
+                self._guarded(lambda: self._folder.write(name, b"".join(parts), self._max_size))
+        finally:
+            self.release([name] if claimed else [])
+
+    def _guarded(self, change: Callable[[], None]) -> None:
+        try:
+            change()
+        except OSError as error:
+            self._give_up(error.strerror or str(error))
+
+    def _give_up(self, problem: str) -> None:
+        self._writable, mine = False, object()
+        if self._problems.setdefault(None, mine) is mine:  # Once, whichever thread is first.
+            _log.warning("reading goes on without adding to the cache %s: %s", self._place, problem)

@@ -1,0 +1,72 @@
+"""Comparing every index that lies beside a shard with where its records really start."""
+
+from array import array
+from collections.abc import Sequence
+from itertools import chain
+
+from aioshard.errors import AioshardError
+from aioshard.formats.compression import codec_by_name
+from aioshard.index.kinds import KINDS, TFRECORD, Kind, stale, unpack
+from aioshard.index.sidecars import Finder, IndexPlace
+from aioshard.shard import Shard
+
+_BESIDE = IndexPlace(None, is_file=False)
+_EVERY_KIND = list(dict.fromkeys(chain(*KINDS.values())))
+
+
+async def find_all(finder: Finder, shards: Sequence[Shard]) -> dict[str, dict[str, Shard]]:
+    """By a shard's URL, the files that are named as an index of it would be, by their URLs."""
+    names = {
+        shard.url: _BESIDE.candidates(shard, _EVERY_KIND)
+        for shard in shards
+        if shard.size is not None and not codec_by_name(shard.url)
+    }
+    files = await finder.find(chain(*names.values()))
+    finder.forget()
+    found = {url: {n: files[n] for n in urls if n in files} for url, urls in names.items()}
+    return {url: each for url, each in found.items() if each}
+
+
+async def check_all(
+    finder: Finder,
+    shard: Shard,
+    kinds: Sequence[Kind],
+    files: dict[str, Shard],
+    starts: "array[int]",
+) -> dict[str, AioshardError | None]:
+    """By its URL, what is wrong with each of the files that is of one of these kinds."""
+    verdicts: dict[str, AioshardError | None] = {}
+    for url, kind in _BESIDE.candidates(shard, kinds).items():
+        if url in files:
+            try:
+                _compare(shard, url, kind, await finder.read_all(files[url]), starts)
+                verdicts[url] = None
+            except AioshardError as error:
+                verdicts[url] = error
+    return verdicts
+
+
+def _compare(shard: Shard, url: str, kind: Kind, data: bytes, starts: "array[int]") -> None:
+    try:
+        listed = _offsets(kind, data)
+    except (ValueError, OverflowError) as problem:
+        raise stale(shard, url, str(problem)) from None
+    if listed and starts and listed[0] == 0:
+        listed[0] = starts[0]  # The first row takes in a byte order mark and blank lines.
+    if listed != starts:
+        for row, (given, real) in enumerate(zip(listed, starts, strict=False)):
+            if given != real:
+                raise stale(shard, url, f"it has row {row:,} at offset {given:,}", real)
+        end = starts[len(listed)] if len(listed) < len(starts) else shard.size
+        raise stale(shard, url, f"it has {len(listed):,} rows, not {len(starts):,}", end)
+    # The other sizes add up to the offsets, or parsing would have failed.
+    if kind is TFRECORD and starts and starts[-1] + int(data.rsplit(None, 1)[1]) != shard.size:
+        raise stale(shard, url, "its last record does not end where the file does", starts[-1])
+
+
+def _offsets(kind: Kind, data: bytes) -> "array[int]":
+    if kind.parse is not None:
+        return array("Q", chain.from_iterable(kind.parse(data)))
+    if len(data) % 8:
+        raise ValueError("its size is not a multiple of 8")
+    return unpack(data)

@@ -1,0 +1,81 @@
+"""Rows' frames, by their offsets and whatever reads ranges."""
+
+import operator
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+
+from aioshard.arguments import MIB
+from aioshard.fetch.ranges import Wanted
+from aioshard.formats.base import Damaged
+from aioshard.index.kinds import stale
+from aioshard.index.offsets import Offsets, Pages
+from aioshard.index.rows import Framing
+
+Read = Callable[[Sequence[Wanted]], Awaitable[list[list[bytes]]]]
+
+_LONGEST_LOOK = 1 * MIB
+
+
+class Lookup(NamedTuple):
+    """Rising rows of one shard."""
+
+    offsets: Offsets
+    rows: list[int]
+
+
+async def frames_of(
+    framing: Framing, lookups: list[Lookup], unverified: Sequence[Offsets], read: Read
+) -> list[list[Any]]:
+    """A row that misfits is `Damaged`.
+
+    The same requests verify the ends of other indexes. One that has drifted or lacks entries can
+    point at whole rows, but not the right ones; it misfits at its first row or its last.
+    """
+    ends = [Lookup(offsets, [0, offsets.count - 1]) for offsets in unverified]
+    bounds = await bounds_of(lookups + ends, read)
+    for offsets, (starts, stops) in zip(unverified, bounds[len(lookups) :], strict=True):
+        stops[1] = min(stops[1], starts[1] + _LONGEST_LOOK)
+        if not offsets.first_offset:
+            del starts[0], stops[0]
+    wanted, lead = [], framing.lead
+    for (offsets, _), (starts, stops) in zip(lookups + ends, bounds, strict=True):
+        if not all(map(operator.lt, starts, stops)):
+            raise stale(offsets.shard, offsets.index, "its offsets are not in rising order")
+        wanted.append(Wanted(offsets.shard, [start and start - lead for start in starts], stops))
+    fetched = await read(wanted)
+    for index, offsets in enumerate(unverified, len(lookups)):
+        _verify(framing, offsets, *bounds[index], fetched[index])
+    return [
+        framing.frames(offsets, bounds[index][0], fetched[index])
+        for index, (offsets, _) in enumerate(lookups)
+    ]
+
+
+def _verify(
+    framing: Framing, offsets: Offsets, starts: list[int], stops: list[int], data: list[bytes]
+) -> None:
+    fits = [
+        not (isinstance(f, Damaged) and f.is_last) for f in framing.frames(offsets, starts, data)
+    ]
+    if stops[-1] != offsets.shard.size:
+        fits[-1] = framing.begins_last_row(offsets, starts[-1], data[-1])
+    if not all(fits):
+        problem = "its first and last rows are not the file's"
+        raise stale(offsets.shard, offsets.index, problem, starts[fits.index(False)])
+    offsets.verified = True
+
+
+async def bounds_of(lookups: list[Lookup], read: Read) -> list[tuple[list[int], list[int]]]:
+    at_hand: list[Pages] = []
+    missing: list[tuple[Offsets, Pages, Wanted]] = []
+    for offsets, rows in lookups:
+        pages, wanted = offsets.missing(rows)
+        at_hand.append(pages)
+        if wanted is not None:
+            missing.append((offsets, pages, wanted))
+    if missing:
+        fetched = await read([wanted for _, _, wanted in missing])
+        for (offsets, pages, wanted), data in zip(missing, fetched, strict=True):
+            offsets.add(pages, wanted, data)
+    pairs = zip(lookups, at_hand, strict=True)
+    return [offsets.bounds(rows, pages) for (offsets, rows), pages in pairs]

@@ -1,0 +1,125 @@
+"""One shard on its way: compressed, cut into parts, uploaded and published."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from aioshard.arguments import MIB
+from aioshard.errors import AioshardError, ExistsError
+from aioshard.fetch import Fetcher
+from aioshard.formats.compressors import COMPRESSORS
+from aioshard.protocols import Upload, UploadingSource
+from aioshard.shard import Shard
+from aioshard.tasks import Tasks, Threads
+from aioshard.writing.spool import Spool
+
+T = TypeVar("T")
+
+PART_SIZE = 8 * MIB
+_PARTS_OF_ONE_SIZE = 500  # Parts then grow, so that S3's 10,000 of them hold 800 GiB.
+_ABORT_SECONDS = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Means:
+    """What one writer's outputs share. A part in memory holds one of the `slots`."""
+
+    fetcher: Fetcher
+    source: UploadingSource
+    threads: Threads
+    slots: asyncio.Semaphore
+    spawn: Callable[[Awaitable[None]], asyncio.Task[None]]
+    careful: Tasks
+    """Work whose outcome must be known even after a failure, and is so never cancelled at once."""
+
+
+class Output:
+    def __init__(self, url: str, codec: str | None, spool: Spool, means: Means) -> None:
+        self.url = url
+        self.size = 0
+        self._compressor = COMPRESSORS[codec]() if codec else None
+        self._spool = spool
+        self._means = means
+        self._beginning: asyncio.Task[Upload] | None = None
+        self._parts: list[asyncio.Task[None]] = []
+        self._sent = 0
+        self._published = False
+
+    async def add(self, data: bytes, *, last: bool) -> None:
+        """After the last bytes, only publishing is left."""
+        if self._compressor is not None:
+            data = await self._means.threads.run(self._compress, data, last)
+        self.size += len(data)
+        start = 0
+        # A full part waits for one more byte, so that the last part is known to be the last.
+        while (room := self._part_size() - self._spool.size) < len(data) - start:
+            await self._spool.add(data[start : start + room])
+            start += room
+            await self._send_part(last=False)
+        await self._spool.add(data[start:])
+        if last and self._parts:
+            await self._send_part(last=True)
+            for part in self._parts:
+                await part
+
+    async def publish(self, *, overwrite: bool) -> None:
+        fetcher = self._means.fetcher
+        if self._beginning is None:
+            async with self._means.slots:
+                await fetcher.put(self.url, await self._spool.take(), overwrite=overwrite)
+        else:
+            upload, attempts = self._beginning.result(), 0
+
+            async def attempt() -> None:
+                nonlocal attempts
+                attempts += 1
+                await upload.publish(overwrite=overwrite)
+
+            try:
+                await fetcher.send(self.url, attempt, self.size // 100)
+            except (ExistsError, FileNotFoundError):
+                # An attempt whose answer was lost may have published it.
+                found = await fetcher.stat(self.url) if attempts > 1 else None
+                if not isinstance(found, Shard) or found.size != self.size:
+                    raise
+        self._published = True
+
+    async def abort(self) -> None:
+        """As far as the store allows: the error that led here matters more."""
+        if self._beginning is None or self._published:
+            return
+        with suppress(AioshardError, TimeoutError):
+            async with asyncio.timeout(_ABORT_SECONDS):
+                upload = await self._beginning
+                await self._means.fetcher.send(self.url, upload.abort)
+
+    def _compress(self, data: bytes, last: bool) -> bytes:
+        assert self._compressor is not None
+        data = self._compressor.compress(data)
+        if last:
+            data, self._compressor = data + self._compressor.flush(), None
+        return data
+
+    def _part_size(self) -> int:
+        return PART_SIZE * (1 + len(self._parts) // _PARTS_OF_ONE_SIZE)
+
+    async def _send_part(self, *, last: bool) -> None:
+        means, number, offset = self._means, len(self._parts), self._sent
+        if self._beginning is None:
+            begin = means.fetcher.send(self.url, lambda: means.source.begin_upload(self.url))
+            self._beginning = means.careful.spawn(begin)
+        upload = await asyncio.shield(self._beginning)
+        if upload.in_order and self._parts:
+            await self._parts[-1]
+        await means.slots.acquire()
+        data = await self._spool.take()
+        self._sent += len(data)
+        task = means.spawn(
+            means.fetcher.send(
+                self.url, lambda: upload.put_part(number, offset, data, last=last), len(data)
+            )
+        )
+        task.add_done_callback(lambda _: means.slots.release())
+        self._parts.append(task)

@@ -1,0 +1,215 @@
+"""The side of a writer that the client owns: it takes chunks, and publishes or discards shards."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable
+from functools import partial
+
+from aioshard.errors import ExistsError, SpecError
+from aioshard.index.loading import pooled
+from aioshard.index.sidecars import Finder, IndexPlace
+from aioshard.protocols import UploadingSource
+from aioshard.reading.runtime import Runtime
+from aioshard.reading.waiting import Signal
+from aioshard.shard import Shard
+from aioshard.tasks import Tasks
+from aioshard.urls import base_name
+from aioshard.writing.dealing import Chunk, Ending
+from aioshard.writing.output import PART_SIZE, Means, Output
+from aioshard.writing.spool import Spool, SpoolFolder
+from aioshard.writing.target import Target
+
+_PUBLISHED_AT_ONCE = 32
+_MOST_PARTS_IN_FLIGHT = 12
+_MOST_UNFINISHED = 64  # Numbered shards that are complete and not yet published.
+_PUBLISHING_SECONDS = 10.0  # That closing waits for a shard which is being published.
+_BESIDE = IndexPlace(None, is_file=False)
+
+
+class _Lane:
+    """One shard's chunks, which are handled in order."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self.chunks: deque[Chunk] = deque()
+        self.task: asyncio.Task[None] | None = None
+        self.ending: Ending | None = None
+
+
+class Sink:
+    """Of its share of the budget, an eighth is queued, a quarter fills parts, and half is sent."""
+
+    def __init__(self, runtime: Runtime, target: Target, *, owns_runtime: bool) -> None:
+        self.published: dict[int, Shard] = {}
+        self.stopping, self.closed = Signal(), Signal()
+        self.held = 0
+        self._runtime = runtime
+        self._target = target
+        self._owns_runtime = owns_runtime
+        self._finder = Finder(runtime.stores)
+        self._tasks, self._careful = Tasks(), Tasks()
+        self._publishing: set[asyncio.Task[None]] = set()
+        self._lanes: dict[int, _Lane] = {}
+        self._orphans: set[str] = set()
+        self._queued = 0
+        self._failure: BaseException | None = None
+        self._changed = asyncio.Event()
+        self.started = False
+
+    def give_back(self, size: int, /) -> None:
+        """A writer has nothing that it could fetch again."""
+
+    def check(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+        if self.stopping.is_set or self._runtime.closed:
+            raise RuntimeError("the writer, or its client, is closed")
+
+    async def start(self) -> None:
+        runtime = self._runtime
+        runtime.loop()
+        self.check()
+        budget = runtime.stores.budget
+        budget.join(self)
+        self._room = min(budget.share, 2 * _MOST_PARTS_IN_FLIGHT * PART_SIZE)
+        budget.has_room(self, self._room)
+        budget.charge(self, self._room)
+        self._folder = SpoolFolder(self._room // 4)
+        self.started = True
+        runtime.host(self._end, self.stopping, self.closed, self._owns_runtime)
+        await self._until(self._spawn(self._prepare()))
+
+    def offer(self, ready: deque[Chunk]) -> None:
+        """Take as many chunks as there is room for."""
+        while ready and self._has_room():
+            chunk = ready.popleft()
+            self._queued += len(chunk.data)
+            lane = self._lanes.get(chunk.shard) or self._new_lane(chunk.shard)
+            lane.chunks.append(chunk)
+            if lane.task is None or lane.task.done():
+                lane.task = self._spawn(self._drain(chunk.shard, lane))
+
+    async def accept(self, ready: deque[Chunk]) -> None:
+        """Take them all. It lets the loop run, since the caller may never wait otherwise."""
+        await asyncio.sleep(0)
+        while True:
+            self.check()
+            self.offer(ready)
+            if not ready:
+                return
+            self._changed.clear()
+            await self._changed.wait()
+
+    async def complete(self, ready: deque[Chunk]) -> None:
+        """Publish every shard whose last chunk is among those given so far."""
+        await self.accept(ready)
+        await self._until(self._spawn(self._complete()))
+
+    def _has_room(self) -> bool:
+        crowded = not self._target.names.fixed and len(self._lanes) > _MOST_UNFINISHED
+        return self._queued <= self._room // 8 and not crowded and not self.stopping.is_set
+
+    def _spawn(self, work: Awaitable[None]) -> asyncio.Task[None]:
+        task: asyncio.Task[None] = self._tasks.spawn(work)  # type: ignore[arg-type]
+        task.add_done_callback(self._note)
+        return task
+
+    def _note(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()) is not None:
+            self._failure = self._failure or error
+            self.stopping.set()
+        self._changed.set()
+
+    async def _until(self, task: asyncio.Task[None]) -> None:
+        await asyncio.wait([task])
+        self._note(task)
+        self.check()
+
+    async def _prepare(self) -> None:
+        names, finder = self._target.names, self._finder
+        source = finder.check_writable(names.url(0))
+        if not isinstance(source, UploadingSource):
+            raise SpecError("shards cannot be written to this store", url=names.url(0))
+        slots = asyncio.Semaphore(max(1, self._room // 2 // PART_SIZE))
+        self._means = Means(
+            finder, source, self._runtime.threads, slots, self._spawn, self._careful
+        )
+        if self._target.overwrite:
+            return
+        if names.fixed:
+            found = await finder.find(u for url in names.fixed for u in (url, *self._indexes(url)))
+            taken = found.keys() & set(names.fixed)
+        else:
+            found = await finder.starting_with(names.before)
+            taken = set(filter(names.has_numbered, found))
+        finder.forget()
+        if taken:
+            raise ExistsError("it exists; pass overwrite=True to replace it", url=min(taken))
+        self._orphans = set(found)
+
+    def _new_lane(self, number: int) -> _Lane:
+        spool = Spool(self._folder, str(number), self._runtime.threads)
+        output = Output(self._target.names.url(number), self._target.codec, spool, self._means)
+        self._lanes[number] = lane = _Lane(output)
+        return lane
+
+    async def _drain(self, number: int, lane: _Lane) -> None:
+        while lane.chunks:
+            _, data, ending = lane.chunks.popleft()
+            await lane.output.add(data, last=ending is not None)
+            self._queued -= len(data)
+            lane.ending = ending
+            self._changed.set()
+        if lane.ending is not None and not self._target.names.fixed:
+            await self._publish_carefully(number)
+
+    async def _complete(self) -> None:
+        for lane in list(self._lanes.values()):
+            if lane.task is not None:
+                await lane.task
+        ended = [number for number, lane in self._lanes.items() if lane.ending is not None]
+        await pooled(self._publish_carefully, ended, _PUBLISHED_AT_ONCE)
+
+    async def _publish_carefully(self, number: int) -> None:
+        """Once begun it goes on, so that `published` is the truth and no shard lacks its index."""
+        task = self._careful.spawn(self._publish(number))
+        self._publishing.add(task)
+        task.add_done_callback(self._publishing.discard)
+        await asyncio.shield(task)
+
+    async def _publish(self, number: int) -> None:
+        target, finder, lane = self._target, self._finder, self._lanes[number]
+        output, ending, source = lane.output, lane.ending, self._means.source
+        assert ending is not None
+        # Without `overwrite`, an index that has appeared since we began is a rival writer's.
+        for url in self._indexes(output.url):
+            if target.overwrite or url in self._orphans:
+                await finder.send(url, partial(source.delete, url))
+        await output.publish(overwrite=target.overwrite)
+        name = base_name(output.url)
+        self.published[number] = Shard(
+            output.url, size=output.size, name=name, records=ending.records
+        )
+        if target.index is not None:
+            data = await self._runtime.threads.run(target.index.dump, ending.starts, output.size)
+            url = next(iter(_BESIDE.candidates(Shard(output.url), [target.index])))
+            await finder.put(url, data, overwrite=True)
+        del self._lanes[number]
+
+    def _indexes(self, url: str) -> list[str]:
+        return list(_BESIDE.candidates(Shard(url), self._target.stale_kinds))
+
+    async def _end(self) -> None:
+        self._changed.set()
+        try:
+            await self._tasks.aclose()
+            if self._publishing:
+                await asyncio.wait(self._publishing, timeout=_PUBLISHING_SECONDS)
+            outputs = [lane.output for lane in self._lanes.values()]
+            await pooled(Output.abort, outputs, _PUBLISHED_AT_ONCE)
+        finally:
+            await self._careful.aclose()
+            self._lanes.clear()
+            self._runtime.stores.budget.charge(self, -self.held)
+            self._runtime.stores.budget.leave(self)
+            await self._runtime.threads.run(self._folder.remove)

@@ -1,0 +1,78 @@
+"""A shard's bytes that wait to make up a part: in memory while there is room, or else on disk."""
+
+import os
+import shutil
+import tempfile
+import threading
+
+from aioshard.errors import UnavailableError
+from aioshard.tasks import Threads
+
+
+class SpoolFolder:
+    """Private, made when first needed, and shared by one writer's shards. Its methods block."""
+
+    def __init__(self, room: int) -> None:
+        self.room = room
+        """Bytes that may still be kept in memory."""
+        self._path: str | None = None
+        self._removed = False
+        self._lock = threading.Lock()
+
+    def append(self, name: str, parts: list[bytes]) -> None:
+        with self._lock:
+            if self._removed:
+                return
+            self._path = self._path or tempfile.mkdtemp(prefix="aioshard-")
+            with open(os.path.join(self._path, name), "ab") as file:
+                file.writelines(parts)
+
+    def take(self, name: str) -> bytes:
+        assert self._path is not None
+        with open(os.path.join(self._path, name), "rb") as file:
+            os.unlink(file.name)
+            return file.read()
+
+    def remove(self) -> None:
+        with self._lock:
+            self._removed = True
+            if self._path is not None:
+                shutil.rmtree(self._path, ignore_errors=True)
+
+
+class Spool:
+    def __init__(self, folder: SpoolFolder, name: str, threads: Threads) -> None:
+        self._folder = folder
+        self._name = name
+        self._threads = threads
+        self._parts: list[bytes] = []
+        self._in_memory = self.size = 0
+
+    async def add(self, data: bytes) -> None:
+        self._parts.append(data)
+        self._in_memory += len(data)
+        self.size += len(data)
+        self._folder.room -= len(data)
+        if self._folder.room < 0:
+            try:
+                await self._threads.run(self._folder.append, self._name, self._release())
+            except OSError as error:
+                raise UnavailableError(
+                    f"cannot spool to the temporary folder ({error.strerror}); free some space, "
+                    "set TMPDIR, or raise memory"
+                ) from error
+
+    async def take(self) -> bytes:
+        on_disk = self.size > self._in_memory
+        parts, self.size = self._release(), 0
+
+        def join() -> bytes:
+            return b"".join([self._folder.take(self._name), *parts] if on_disk else parts)
+
+        return await self._threads.run(join)
+
+    def _release(self) -> list[bytes]:
+        parts, self._parts = self._parts, []
+        self._folder.room += self._in_memory
+        self._in_memory = 0
+        return parts

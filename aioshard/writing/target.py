@@ -1,0 +1,143 @@
+"""What `create` is to write, checked at the call."""
+
+import os
+import re
+import string
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from aioshard.arguments import Size, byte_size, one_of
+from aioshard.errors import SpecError
+from aioshard.formats.auto import Unnamed, detect_format
+from aioshard.formats.base import Format
+from aioshard.formats.compression import codec_by_name
+from aioshard.formats.compressors import COMPRESSORS
+from aioshard.formats.registry import format_named
+from aioshard.index.kinds import KINDS, Kind
+from aioshard.protocols import AsyncSplitter
+from aioshard.reading.foreign import built_in
+from aioshard.resolve.places import Places
+from aioshard.shard import Shard
+from aioshard.specs import expand, parse
+from aioshard.specs.numbered import numbered_set
+from aioshard.urls import split_query
+
+
+class WriteOptions(TypedDict, total=False):
+    format: str | AsyncSplitter[Any]
+    compression: str | None
+    index: bool | str
+    max_size: Size | None
+    overwrite: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Names:
+    """A fixed list of URLs, or a number between two texts."""
+
+    fixed: tuple[str, ...] = ()
+    before: str = ""
+    number: str = ""
+    after: str = ""
+
+    def url(self, index: int) -> str:
+        return (
+            self.fixed[index] if self.fixed else f"{self.before}{index:{self.number}}{self.after}"
+        )
+
+    def has_numbered(self, url: str) -> bool:
+        digits = url.removeprefix(self.before).removesuffix(self.after).strip()
+        return digits.isdecimal() and url == self.url(int(digits))
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    names: Names
+    format: Format[Any] | None
+    """`None` is `raw`."""
+    codec: str | None
+    index: Kind | None
+    stale_kinds: tuple[Kind, ...]
+    """The kinds of index that an earlier file of the same name may have left."""
+    max_size: int | None
+    overwrite: bool
+
+
+def check_target(spec: str | os.PathLike[str], options: WriteOptions) -> Target:
+    for name in options.keys() - WriteOptions.__annotations__.keys():
+        raise TypeError(f"create() got an unexpected keyword argument {name!r}")
+    one_of("overwrite", overwrite := options.get("overwrite", False), (False, True))
+    size = options.get("max_size")
+    max_size = None if size is None else byte_size("max_size", size)
+    names = _names(os.fspath(spec), numbered=max_size is not None)
+    known = _format(options.get("format", "auto"), url := names.url(0))
+    codec = _codec(options.get("compression", "auto"), url)
+    kinds = () if codec or codec_by_name(url) else KINDS.get((known or _by_name(url)).name, ())
+    index = _index(options.get("index", False), kinds if known else ())
+    return Target(names, known, codec, index, kinds, max_size, bool(overwrite))
+
+
+def _names(spec: str, *, numbered: bool) -> Names:
+    address, query = split_query(Places().url(spec))
+    folder, slash, last = address.rpartition("/")
+    if spec == "-" or not last or folder.endswith(":/"):
+        raise SpecError("a writer needs the name of a file", url=spec)
+    if not numbered:
+        if re.search(r"\{\d?(:\w*)?\}", last):
+            raise SpecError("a name with a place for a number needs max_size", url=spec)
+        if (found := numbered_set(address + query)) is None:
+            return Names((address + query,))
+        parse(spec)
+        expand(f"x@{found.count}")  # For the limit on the number of names.
+        return Names(tuple(found.names()))
+    try:
+        (before, field, number, _), *rest = string.Formatter().parse(last)
+        if field not in ("", "0") or any(each[1] is not None for each in rest):
+            raise ValueError
+        if format(10, number or "").lstrip("0") != "10" or numbered_set(address):
+            raise ValueError
+    except ValueError:
+        raise SpecError(
+            "with max_size, the file's name needs one place for a number, as in 'out-{:05}.tar'",
+            url=spec,
+        ) from None
+    after = "".join(each[0] for each in rest) + query
+    return Names((), folder + slash + before, number or "", after)
+
+
+def _by_name(url: str) -> Format[Any]:
+    try:
+        found = detect_format([Shard(url)])
+    except SpecError:
+        return format_named("whole")
+    return format_named("text") if isinstance(found, Unnamed) else found
+
+
+def _format(given: str | AsyncSplitter[Any], url: str) -> Format[Any] | None:
+    if given == "raw":
+        return None
+    if given == "auto":
+        if (found := _by_name(url)).name == "whole":
+            raise SpecError("this format cannot be written; pass bytes with format='raw'", url=url)
+        return found
+    if (known := format_named(given) if isinstance(given, str) else built_in(given)) is None:
+        raise TypeError(f"format must be 'raw' or a built-in format, not {given!r}")
+    return known
+
+
+def _codec(given: str | None, url: str) -> str | None:
+    if given == "auto":
+        named = codec_by_name(url)
+        given = named.name if named else None
+    if given not in (None, "none", *COMPRESSORS):
+        raise SpecError(f"{given} cannot be written; choose {' or '.join(COMPRESSORS)}", url=url)
+    return None if given == "none" else given
+
+
+def _index(given: bool | str, kinds: tuple[Kind, ...]) -> Kind | None:
+    if given is False:
+        return None
+    if not kinds:
+        raise SpecError(f"index needs shards that are not compressed, in {', '.join(KINDS)}")
+    one_of("index", given, (False, True, *(kind.name for kind in kinds)))
+    return next((kind for kind in kinds if kind.name == given), kinds[-1])

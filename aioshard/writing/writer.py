@@ -1,0 +1,128 @@
+"""The async writer."""
+
+import asyncio
+import os
+import weakref
+from collections.abc import AsyncIterable, Generator, Iterable
+from contextlib import suppress
+from typing import Any, Self
+
+import anyio
+
+from aioshard.reading.runtime import Runtime
+from aioshard.shard import Shard
+from aioshard.writing.dealing import Dealer
+from aioshard.writing.sink import Sink
+from aioshard.writing.target import WriteOptions, check_target
+
+
+class Writer:
+    """What `create` gives. A clean exit from `async with`, or `aclose`, publishes the shards.
+
+    An exception, `abort` or dropping the writer discards whatever is unpublished.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        spec: str | os.PathLike[str],
+        options: WriteOptions,
+        *,
+        owns_runtime: bool,
+    ) -> None:
+        runtime.check_open()
+        self._target = target = check_target(spec, options)
+        self._dealer = Dealer(target, runtime.stores.budget.share // 8)
+        self._sink = sink = Sink(runtime, target, owns_runtime=owns_runtime)
+        self._turn = asyncio.Lock()
+        self._open = self._finished = self._given_up = False
+        self._finalizer = weakref.finalize(self, sink.stopping.set)
+        sink.stopping.subscribe(self._finalizer.detach)
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        async with self._turn:
+            self._check()
+            if not self._open:
+                try:
+                    await self._sink.start()
+                except BaseException:
+                    await self.abort()
+                    raise
+                self._open = True
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is None:
+            await self.aclose()
+            return
+        try:
+            if issubclass(kind, Exception) and not self._target.names.fixed:
+                # Numbered shards that are complete do not depend on how fast the store was.
+                with suppress(Exception):
+                    await self._sink.complete(self._dealer.ready)
+        finally:
+            await self.abort()
+
+    @property
+    def shards(self) -> list[Shard]:
+        """Those published so far, in order, with their sizes and counts."""
+        return [shard for _, shard in sorted(self._sink.published.copy().items())]
+
+    async def write(self, record: Any) -> None:
+        """If it raises `ValueError` or is cancelled, the record is not written, and we go on."""
+        if not self._open:
+            await self
+        ready = self._dealer.ready
+        if ready:
+            await self._sink.accept(ready)
+        self._check()
+        self._dealer.add(record)
+        if ready:
+            self._sink.offer(ready)
+
+    async def write_many(self, records: Iterable[Any] | AsyncIterable[Any]) -> None:
+        """As `write` for each in turn."""
+        check_many(records)
+        if isinstance(records, AsyncIterable):
+            async for record in records:
+                await self.write(record)
+        else:
+            for record in records:
+                await self.write(record)
+
+    async def aclose(self) -> None:
+        """Publish everything, and free the writer."""
+        if self._given_up:
+            return
+        try:
+            if not self._open:
+                await self
+            async with self._turn:
+                if not self._finished:
+                    self._sink.check()
+                    self._finished = True
+                    self._dealer.finish()
+                    await self._sink.complete(self._dealer.ready)
+        finally:
+            await self.abort()
+
+    async def abort(self) -> None:
+        """Discard whatever is unpublished, and free the writer."""
+        self._given_up = True
+        self._sink.stopping.set()
+        if self._sink.started:
+            with anyio.CancelScope(shield=True):
+                await self._sink.closed.wait()
+
+    def _check(self) -> None:
+        self._sink.check()
+        if self._finished:
+            raise RuntimeError("the writer is closed")
+
+
+def check_many(records: object) -> None:
+    if isinstance(records, str | bytes | dict):
+        raise TypeError("write_many takes several records; use write for one")
