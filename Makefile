@@ -45,5 +45,5 @@ bench-stores: servers .venv/installed-stores
 	touch $@
 
 .venv/installed-stores: .venv/installed
-	$(BIN)/python $(INSTALL) -e '.[azure,gcs,fsspec]' --group azure-test --group fsspec-test
+	$(BIN)/python $(INSTALL) -e '.[azure,gcs,hdfs,fsspec]' --group azure-test --group fsspec-test
 	touch $@

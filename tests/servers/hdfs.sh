@@ -104,7 +104,7 @@ can_write() {
         http --fail -X DELETE "$probe&op=DELETE"
 }
 
-# Halves the time of each "hadoop fs". It is made once, by a call that loads the usual classes.
+# Shortens each "hadoop fs". It is made once, by a call that loads the usual classes.
 archive_classes() {
     [[ ! -e $dir/env/fs.jsa ]] || return 0
     HADOOP_OPTS=-XX:ArchiveClassesAtExit=$dir/env/$$.jsa \
