@@ -373,3 +373,11 @@ async def test_only_a_header_is_limited_in_size():
 def test_wrong_options_fail_at_the_call(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         Csv(**options)
+
+
+async def test_the_row_below_decides_between_a_header_s_delimiters():
+    assert await read_bytes("a.csv", b"Size (w,h,d);name\n3;x\n", 1) == [
+        {"Size (w,h,d)": "3", "name": "x"}
+    ]
+    with pytest.raises(aioshard.CorruptError, match="delimiter could be"):
+        await read_bytes("a.csv", b"Name, first;Price, net\nx, y;1,5\n")

@@ -63,16 +63,19 @@ class Head:
             start = end
 
     def find_delimiter(self, any_of: Dialect, width: int | None, *, is_header: bool) -> str:
-        """From the first row alone. Only a header is trusted to use its delimiter the most."""
-        row, _ = next(self.rows(any_of), (b"", 0))
+        """From the first row. Where a header has several, the row below it must decide."""
+        rows = self.rows(any_of)
+        row, _ = next(rows, (b"", 0))
         widths = {each: any_of.width(row, each) for each in any_of.delimiter}
         found = [each for each, count in widths.items() if count > 1]
         if width == 1 or not found:
             return any_of.delimiter[0]
         if fitting := [each for each in found if widths[each] == width]:
             found = fitting
-        elif is_header:
-            found = [each for each in found if widths[each] == max(widths.values())]
+        elif is_header and len(found) > 1:
+            below, _ = next(rows, (b"", 0))
+            agreeing = [each for each in found if any_of.width(below, each) == widths[each]]
+            found = agreeing or [each for each in found if widths[each] == max(widths.values())]
         if len(found) > 1:
             raise ValueError(
                 f"the delimiter could be {' or '.join(map(repr, found))}; name it, as in "
