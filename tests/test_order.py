@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -262,6 +263,13 @@ async def test_endless_epochs_of_nothing_raise(options, shuffle):
 def test_wrong_options_are_value_errors(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         aioshard.open("x", **options)
+
+
+async def test_a_pipe_is_not_read_twice(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    for spec, epochs in (pipe, 2), ([pipe, pipe], 1):
+        with pytest.raises(aioshard.SpecError, match="only once"):
+            await aioshard.open(spec, epochs=epochs)
 
 
 async def test_a_wrong_state_says_what_is_wrong():

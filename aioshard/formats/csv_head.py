@@ -75,7 +75,10 @@ class Head:
         elif is_header and len(found) > 1:
             below, _ = next(rows, (b"", 0))
             agreeing = [each for each in found if any_of.width(below, each) == widths[each]]
-            found = agreeing or [each for each in found if widths[each] == max(widths.values())]
+            found = agreeing or found
+            most = [each for each in found if widths[each] == max(map(widths.__getitem__, found))]
+            # Commas are common in names and numbers, so their count alone proves nothing.
+            found = found if agreeing and most == [","] else most
         if len(found) > 1:
             raise ValueError(
                 f"the delimiter could be {' or '.join(map(repr, found))}; name it, as in "

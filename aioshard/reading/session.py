@@ -29,6 +29,7 @@ from aioshard.reading.supply import Stats
 from aioshard.reading.waiting import Signal
 from aioshard.resolve import check_spec, resolve
 from aioshard.specs.manifest import Spec
+from aioshard.specs.origins import is_local
 
 T = TypeVar("T")
 
@@ -121,6 +122,9 @@ class Session(Hosted):
         self, splitter: AsyncSplitter[Any], pieces: PieceReader
     ) -> tuple[Schedule, StateFormat]:
         order, shards = self.settings.order, self.shards
+        pipes = [shard.url for shard in shards if shard.size is None and is_local(shard.url)]
+        if pipes and (order.epochs != 1 or len(set(pipes)) < len(pipes)):
+            raise SpecError("a pipe can be read only once; copy it to a file", url=pipes[0])
         if order.even and (uncounted := next((s for s in shards if s.records is None), None)):
             raise SpecError(
                 "even needs each shard's record count; give it an index, or write the counts with "
