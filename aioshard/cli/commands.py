@@ -9,8 +9,11 @@ import typer
 
 import aioshard
 import aioshard.sync
+from aioshard.cli import caches, datasets
 from aioshard.cli.counts import manifest_to
 from aioshard.cli.options import (
+    CacheFolder,
+    CacheSize,
     Compression,
     Format,
     Rank,
@@ -19,6 +22,7 @@ from aioshard.cli.options import (
     Specs,
     Storage,
     WorldSize,
+    client_options,
     storage_options,
 )
 from aioshard.cli.output import lines, renderer, write
@@ -29,6 +33,8 @@ _BATCH = 1024
 _PATIENCE = 0.2
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+app.add_typer(datasets.app)
+app.add_typer(caches.app, name="cache")
 
 
 def _print_version(wanted: bool) -> None:
@@ -71,12 +77,15 @@ def cat(
     seed: Seed = 0,
     rank: Rank = 0,
     world_size: WorldSize = 1,
+    cache: CacheFolder = None,
+    cache_size: CacheSize = None,
     option: Storage = None,
 ) -> None:
     """Print every record, one a line."""
+    client = client_options(option, cache, cache_size)
     order = {"shuffle": shuffle, "seed": seed, "rank": rank, "world_size": world_size}
     # A bar would be drawn among the records if they go to the terminal too.
-    with _open(specs, format, compression, option, not sys.stdout.isatty(), **order) as reader:
+    with _open(specs, format, compression, client, not sys.stdout.isatty(), **order) as reader:
         render = renderer(format, reader.shards)
         for batch in reader.batches(aioshard.ByCount(_BATCH, max_wait=_PATIENCE)):
             write(render(batch))
@@ -92,11 +101,14 @@ def head(
     seed: Seed = 0,
     rank: Rank = 0,
     world_size: WorldSize = 1,
+    cache: CacheFolder = None,
+    cache_size: CacheSize = None,
     option: Storage = None,
 ) -> None:
     """Print the first records."""
+    client = client_options(option, cache, cache_size)
     order = {"shuffle": shuffle, "seed": seed, "rank": rank, "world_size": world_size}
-    with _open(specs, format, compression, option, False, **order) as reader:
+    with _open(specs, format, compression, client, False, **order) as reader:
         render = renderer(format, reader.shards)
         strategy = aioshard.ByCount(min(records, _BATCH) or 1, max_wait=_PATIENCE)
         batches = reader.batches(strategy)
@@ -114,10 +126,13 @@ def count(
         str | None,
         typer.Option(metavar="FILE", help="Also write a manifest with each shard's count."),
     ] = None,
+    cache: CacheFolder = None,
+    cache_size: CacheSize = None,
     option: Storage = None,
 ) -> None:
     """Print the number of records."""
-    with manifest_to(save) as counted, _open(specs, format, compression, option, True) as reader:
+    client = client_options(option, cache, cache_size)
+    with manifest_to(save) as counted, _open(specs, format, compression, client, True) as reader:
         for shard, records in reader.by_shard():
             counted.append(replace(shard, records=sum(map(len, records.batches(_BATCH)))))
     write(lines([str(reader.stats.records)]))
@@ -134,6 +149,8 @@ def index(
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace indexes.")] = False,
     format: Format = "auto",
+    cache: CacheFolder = None,
+    cache_size: CacheSize = None,
     option: Storage = None,
 ) -> None:
     """Write each shard's index, and print its URL."""
@@ -143,7 +160,7 @@ def index(
         target=target,
         overwrite=overwrite,
         format=format,
-        storage_options=storage_options(option),
+        **client_options(option, cache, cache_size),
     )
     write(lines(map(redact, written)))
 
@@ -155,11 +172,13 @@ def get(
     rows: Annotated[list[int], typer.Argument(metavar="ROW", help="Row numbers, from 0.")],
     format: Format = "auto",
     index: Annotated[str | None, typer.Option(help="A file or folder that has the index.")] = None,
+    cache: CacheFolder = None,
+    cache_size: CacheSize = None,
     option: Storage = None,
 ) -> None:
     """Print rows by number."""
     with aioshard.sync.open_indexed(
-        spec, format=format, index=index, storage_options=storage_options(option)
+        spec, format=format, index=index, **client_options(option, cache, cache_size)
     ) as table:
         write(renderer(format, table.shards)(table.get_many(rows)))
 
@@ -168,7 +187,7 @@ def _open(
     specs: list[str],
     format: str,
     compression: str,
-    option: list[str] | None,
+    client: aioshard.ClientOptions,
     progress: bool,
     **order: Any,
 ) -> aioshard.sync.Reader[Any]:
@@ -176,7 +195,7 @@ def _open(
         specs,
         format=format,
         compression=compression,
-        storage_options=storage_options(option),
+        **client,
         progress=progress and sys.stderr.isatty(),
         **order,
     )

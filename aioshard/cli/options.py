@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from aioshard import Cache, ClientOptions
+
 Specs = Annotated[
     list[str],
     typer.Argument(
@@ -27,10 +29,28 @@ Storage = Annotated[
         help="A storage option, such as anon=true or endpoint_url=URL. May be repeated.",
     ),
 ]
+CacheFolder = Annotated[
+    str | None, typer.Option("--cache", metavar="FOLDER", help="Keep fetched blocks here.")
+]
+CacheSize = Annotated[
+    str | None,
+    typer.Option("--cache-size", metavar="SIZE", help="The cache's limit; by default 10GiB."),
+]
 Shuffle = Annotated[bool, typer.Option("--shuffle", help="Shuffle the records.")]
 Seed = Annotated[int, typer.Option("--seed", help="Chooses the shuffled order.")]
 Rank = Annotated[int, typer.Option("--rank", min=0, help="Whose share to read, from 0.")]
 WorldSize = Annotated[int, typer.Option("--world-size", min=1, help="How many shares there are.")]
+
+
+def client_options(
+    pairs: list[str] | None, cache: str | None, cache_size: str | None
+) -> ClientOptions:
+    options = ClientOptions(storage_options=storage_options(pairs))
+    if cache is not None:
+        options["cache"] = cache if cache_size is None else Cache(cache, max_size=cache_size)
+    elif cache_size is not None:
+        raise typer.BadParameter("it needs --cache.", param_hint="--cache-size")
+    return options
 
 
 def storage_options(pairs: list[str] | None) -> dict[str, Any]:

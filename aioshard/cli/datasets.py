@@ -1,0 +1,143 @@
+"""The commands that take a data set as a whole: `verify` and `reshard`."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import aioshard.sync
+from aioshard.cli.copying import Copy
+from aioshard.cli.options import (
+    CacheFolder,
+    CacheSize,
+    Compression,
+    Format,
+    Seed,
+    Shuffle,
+    Specs,
+    Storage,
+    client_options,
+)
+from aioshard.cli.output import lines, write
+from aioshard.cli.overlap import refuse_overlap
+from aioshard.cli.verifying import Verdict, verdicts
+from aioshard.urls import redact
+from aioshard.writing.target import WriteOptions, check_target
+
+app = typer.Typer()
+
+
+@app.command()
+def verify(
+    specs: Specs,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    format: Format = "auto",
+    compression: Compression = "auto",
+    cache: CacheFolder = None,
+    cache_size: CacheSize = None,
+    option: Storage = None,
+) -> None:
+    """Read everything, check the indexes, and list each bad shard."""
+    options = client_options(option, cache, cache_size)
+    progress = sys.stderr.isatty() and (as_json or not sys.stdout.isatty())
+    totals = dict.fromkeys(("shards", "records", "indexes", "bad"), 0)
+    problems: list[dict[str, Any]] = []
+    try:
+        for verdict in verdicts(specs, options, format, compression, progress):
+            totals["shards"] += 1
+            totals["records"] += verdict.records
+            totals["indexes"] += verdict.indexes
+            totals["bad"] += bool(verdict.problems)
+            if as_json:
+                problems += _for_programs(verdict)
+            else:
+                write(lines(_for_people(verdict)))
+        summary = ", ".join(f"{name}: {count:,}" for name, count in totals.items())
+        document = {"ok": not totals["bad"], **totals, "problems": problems}
+        write(lines([json.dumps(document) if as_json else summary]))
+    except typer.Exit:
+        pass  # A closed pipe must not turn bad data into success.
+    raise typer.Exit(1 if totals["bad"] else 0)
+
+
+def _for_people(verdict: Verdict) -> list[str]:
+    return [
+        str(error) if error.url == verdict.url else f"{verdict.url}: {error}"
+        for error, _ in verdict.problems
+    ]
+
+
+def _for_programs(verdict: Verdict) -> list[dict[str, Any]]:
+    return [
+        {
+            "url": verdict.url,
+            "offset": error.offset,
+            "reason": error.reason,
+            "error": type(error).__name__,
+            "index": index,
+        }
+        for error, index in verdict.problems
+    ]
+
+
+@app.command()
+def reshard(
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help="The shards to read.")],
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="TARGET", help="One name, out@16.tsv, or out-{:05}.tar with --max-size."
+        ),
+    ],
+    shuffle: Shuffle = False,
+    seed: Seed = 0,
+    shuffle_buffer: Annotated[
+        str, typer.Option(metavar="SIZE", help="How much data is shuffled at a time.")
+    ] = "64MiB",
+    index: Annotated[bool, typer.Option("--index", help="Write each shard's index.")] = False,
+    max_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Start another shard at this size.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace shards.")] = False,
+    format: Format = "auto",
+    compression: Compression = "auto",
+    target_format: Annotated[
+        str, typer.Option(help="By default the target's name tells, or else the source.")
+    ] = "auto",
+    target_compression: Annotated[
+        str, typer.Option(help="gzip, zstd or none; by default the target's name tells.")
+    ] = "auto",
+    cache: CacheFolder = None,
+    cache_size: CacheSize = None,
+    option: Storage = None,
+) -> None:
+    """Write the records again as other shards, and print their URLs."""
+    names = check_target(
+        target, WriteOptions(format="raw", compression=None, max_size=max_size)
+    ).names
+    with aioshard.sync.Client(**client_options(option, cache, cache_size)) as client:
+        shards = client.ls(sources)
+        refuse_overlap(client, shards, names)
+        copy = Copy(shards, format, names, target_format)
+        with client.open(
+            shards,
+            format=copy.reading,
+            compression=compression,
+            shuffle=shuffle,
+            seed=seed,
+            shuffle_buffer=shuffle_buffer,
+            progress=sys.stderr.isatty(),
+        ) as reader:
+            batches, writing = copy.begin(reader)
+            with client.create(
+                target,
+                format=writing,
+                compression=target_compression,
+                index=index,
+                max_size=max_size,
+                overwrite=overwrite,
+            ) as writer:
+                for batch in batches:
+                    writer.write_many(batch)
+    write(lines(redact(shard.url) for shard in writer.shards))
