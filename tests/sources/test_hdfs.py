@@ -301,6 +301,19 @@ async def test_a_standby_is_passed_over_and_not_asked_again(serve):
         await read(shard_on(standby))
 
 
+@pytest.mark.parametrize("trouble", [remote(403, "StandbyException"), Last(b""), b""], ids=len)
+async def test_a_namenode_that_steps_down_dies_or_freezes_gives_way(serve, trouble):
+    datanode, troubles = serve(lambda _: reply(200, LINES)), []
+    answer = namenode(lambda _: reply(307, location=datanode.url + "/a"))
+    first, second = serve(lambda r: troubles[0] if troubles else answer(r)), serve(answer)
+    options = {"namenodes": [first.netloc, second.netloc]}
+    async with aioshard.Client(storage_options=options, retry=aioshard.Retry(stall=0.5)) as client:
+        for _ in range(2):
+            assert len([line async for line in client.open(shard_on(first))]) == 200
+            troubles.append(trouble)
+    assert second.requests
+
+
 @pytest.mark.parametrize("redirects", [True, False])
 async def test_a_body_cut_without_a_length_is_not_a_short_file(serve, source_for, redirects):
     cut = Last(reply(200, LINES[:100], content_length=None, connection="close"))

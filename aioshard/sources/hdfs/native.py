@@ -155,5 +155,8 @@ def _failure(name: str, message: str, url: str) -> AioshardError:
         return failure("AuthenticationException", url)
     if message.startswith(("Invalid", "invalid")):
         return failure("IllegalArgumentException", url)
+    if "listener disconnected" in message:  # All that it tells of a refusal to talk without login.
+        advice = "check that this is its RPC port, and whether it needs the option kerberos"
+        return UnavailableError(f"the NameNode hangs up; {advice}", url=url)
     # Without a Java class, these are the library's own words.
     return UnavailableError(f"hdfs-native fails: {message.partition(chr(10))[0][:200]}", url=url)

@@ -1,4 +1,8 @@
-"""WebHDFS. The `hdfs` package talks to NameNodes; a DataNode's bytes come on the event loop."""
+"""WebHDFS, by the `hdfs` package.
+
+It finds the active NameNode, logs in, lists and writes. The requests of a read then go `direct`
+to that NameNode and its DataNodes; if the NameNode's answer is not the usual one, it asks again.
+"""
 
 import getpass
 import importlib
@@ -7,20 +11,18 @@ import ssl
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing, closing
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import SplitResult, parse_qsl, urljoin, urlsplit
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from urllib.parse import SplitResult, parse_qsl, quote, urlencode, urlsplit
 
-from aioshard.arguments import KIB
-from aioshard.errors import AccessError, NotFoundError, SpecError
+from aioshard.errors import AccessError, NotFoundError, SpecError, UnavailableError
 from aioshard.shard import Directory, Shard
-from aioshard.sources.hdfs import pages
+from aioshard.sources.hdfs import direct, pages
 from aioshard.sources.hdfs.base import HdfsSource
-from aioshard.sources.hdfs.failures import exception_in, refused
-from aioshard.sources.hdfs.names import check_authority, locate, with_port
+from aioshard.sources.hdfs.direct import expect, redirect
+from aioshard.sources.hdfs.names import Place, check_authority, locate, with_port
 from aioshard.sources.shared import Issued, Shared
 from aioshard.sources.wire.pool import Pool
-from aioshard.sources.wire.proxies import proxy_for
-from aioshard.sources.wire.replies import malformed, read_all
+from aioshard.sources.wire.replies import read_all
 from aioshard.sources.wire.tls import make_context
 from aioshard.tasks import Threads
 
@@ -31,7 +33,12 @@ T = TypeVar("T")
 
 _TRANSPORTS = {"webhdfs": ("http", 9870), "swebhdfs": ("https", 9871)}
 _THREADS = 64  # Calls to NameNodes at once. At 30 ms, more would only wait for the interpreter.
-_MAX_ERROR = 64 * KIB
+
+
+class _Answer(NamedTuple):
+    origin: str
+    location: str | None
+    body: bytes
 
 
 class WebSource(HdfsSource):
@@ -43,6 +50,9 @@ class WebSource(HdfsSource):
         self._pool = Pool(self._context, self._tasks, threads)
         self._clusters: dict[str, Shared[Cluster]] = {}
         self._calls: set[Call] = set()
+        # By authority, the NameNode that answered the package last, if it can be asked directly.
+        self._active: dict[str, str] = {}
+        self._indirect: set[str] = set()
 
     async def scan(
         self, directory: str, /, *, prefix: str, recursive: bool
@@ -62,24 +72,29 @@ class WebSource(HdfsSource):
         return await pages.list_page(self._get, directory, prefix, recursive, token)
 
     async def stat(self, url: str, /) -> Shard | Directory:
-        return pages.parse_status(await self._get("GETFILESTATUS", url, {}), url)
+        answer = await self._ask_directly("GETFILESTATUS", url, {}, 200)
+        body = answer.body if answer else await self._get("GETFILESTATUS", url, {})
+        return pages.parse_status(body, url)
 
     async def stream(self, url: str, start: int, stop: int | None) -> AsyncGenerator[bytes, None]:
         query = {"offset": start} if stop is None else {"offset": start, "length": stop - start}
         cluster = await self._cluster(url)
-        call, response = await self._begin("GET", "OPEN", url, query)
+        if answer := await self._ask_directly("OPEN", url, query, 307):
+            target = redirect(answer.origin, answer.location, url)
+            self._calls.add(call := cluster.call(url))
+        else:
+            call, response = await self._begin("GET", "OPEN", url, query)
         try:
-            if response.is_redirect:
-                target = _redirect(response, url)
-                origin = f"{target.scheme}://{target.netloc}"
+            if answer or response.is_redirect:
+                target = target if answer else _redirect(response, url)
                 # A gateway that redirects to itself wants the session's credentials again.
-                if origin not in cluster.origins and not proxy_for(target.scheme, target.netloc):
-                    async with aclosing(self._from_datanode(target, url)) as chunks:
+                if _origin(target) not in cluster.origins and direct.can_reach(target):
+                    async with aclosing(direct.from_datanode(self._pool, target, url)) as chunks:
                         async for chunk in chunks:
                             yield chunk
                     return
                 response = await self._run(call, cluster.follow, "GET", target.geturl())
-            _expect(200, response.status_code, url)
+            expect(200, response.status_code, url)
             while chunk := await self._run(call, cluster.next_chunk, response):
                 yield chunk
         finally:
@@ -93,7 +108,7 @@ class WebSource(HdfsSource):
         try:
             target = _redirect(response, url).geturl()
             response = await self._run(call, cluster.follow, method, target, data)
-            _expect(success, response.status_code, url)
+            expect(success, response.status_code, url)
         finally:
             self._end(call)
 
@@ -120,18 +135,28 @@ class WebSource(HdfsSource):
             if cluster.latest:
                 cluster.latest.close()
 
-    async def _from_datanode(self, target: SplitResult, url: str) -> AsyncGenerator[bytes, None]:
-        secure = target.scheme == "https"
-        port = target.port or (443 if secure else 80)
-        origin = self._pool.origin(target.hostname or "", port, secure)
-        request = f"GET {target.path}?{target.query} HTTP/1.1\r\nhost: {target.netloc}\r\n\r\n"
-        with closing(await self._pool.send(origin, request.encode("latin-1"), url, False)) as reply:
-            if reply.status >= 400:
-                exception = exception_in(await read_all(reply, _MAX_ERROR))
-                raise refused(reply.status, reply.headers, exception, url)
-            _expect(200, reply.status, url)
-            while chunk := await reply.read():
-                yield chunk
+    async def _ask_directly(
+        self, operation: str, url: str, query: Mapping[str, Any], usual: int
+    ) -> _Answer | None:
+        place = locate(url)
+        if (origin := self._active.get(place.authority)) is None:
+            return None
+        login = self._login(place, await self._token.get() if self._token else None)
+        parameters = urlencode({"op": operation, **query, **login})
+        target = urlsplit(f"{origin}/webhdfs/v1{quote(place.path, '/=')}?{parameters}")
+        try:
+            with closing(await direct.get(self._pool, target, url)) as reply:
+                if reply.status == usual:
+                    body = await read_all(reply, direct.MAX_ANSWER)
+                    return _Answer(origin, reply.headers.get("location"), body)
+                if reply.status == 200:  # A gateway, which serves the file itself.
+                    self._indirect.add(origin)
+                    self._active.pop(place.authority, None)
+        except BaseException as error:  # A stall too: the NameNode may have to give way.
+            self._active.pop(place.authority, None)
+            if not isinstance(error, UnavailableError):
+                raise
+        return None
 
     async def _get(self, operation: str, url: str, query: Mapping[str, Any]) -> bytes:
         return await self._ask("GET", operation, url, query)
@@ -139,7 +164,7 @@ class WebSource(HdfsSource):
     async def _ask(self, method: str, operation: str, url: str, query: Mapping[str, Any]) -> bytes:
         call, response = await self._begin(method, operation, url, query)
         self._end(call)
-        _expect(200, response.status_code, url)
+        expect(200, response.status_code, url)
         return bytes(response.content)
 
     async def _begin(
@@ -147,10 +172,9 @@ class WebSource(HdfsSource):
     ) -> "tuple[Call, Any]":
         """A NameNode's answer, and its call, which the caller must end."""
         cluster, place = await self._cluster(url), locate(url)
-        own_token = dict(parse_qsl(place.query[1:])).get("delegation")
 
         async def attempt(issued: Issued | None) -> "tuple[Call, Any]":
-            login = self._login(own_token or (issued.text if issued else None))
+            login = self._login(place, issued)
             self._calls.add(call := cluster.call(url))
             try:
                 arguments = method, operation, place.path, {**query, **login}
@@ -159,10 +183,15 @@ class WebSource(HdfsSource):
                 self._end(call)
                 raise
 
-        return await self._logged_in(attempt)
+        call, response = await self._logged_in(attempt)
+        active = urlsplit(response.url)
+        plain = not self._options.get("kerberos") and direct.can_reach(active)
+        if plain and _origin(active) not in self._indirect:
+            self._active[place.authority] = _origin(active)
+        return call, response
 
-    def _login(self, token: str | None) -> dict[str, str]:
-        if token:
+    def _login(self, place: Place, issued: Issued | None) -> dict[str, str]:
+        if token := dict(parse_qsl(place.query[1:])).get("delegation") or (issued and issued.text):
             return {"delegation": token}
         if self._options.get("kerberos"):
             return {}
@@ -209,21 +238,9 @@ class WebSource(HdfsSource):
         return cluster
 
 
-def _expect(wanted: int, status: int, url: str) -> None:
-    if status != wanted:
-        raise malformed(f"the status {status}, which WebHDFS does not use here", url)
+def _origin(address: SplitResult) -> str:
+    return f"{address.scheme}://{address.netloc}"
 
 
 def _redirect(response: Any, url: str) -> SplitResult:
-    if not response.is_redirect:
-        raise malformed("no address of a DataNode", url)
-    try:
-        target: SplitResult = urlsplit(urljoin(response.url, response.headers["location"]))
-        valid = target.scheme in ("http", "https") and target.hostname and target.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise malformed("a redirect to what is not a web address", url)
-    if target.scheme == "http" and response.url.startswith("https:"):
-        raise AccessError("the NameNode redirects from HTTPS to plain HTTP", url=url)
-    return target
+    return redirect(response.url, response.headers.get("location"), url)
