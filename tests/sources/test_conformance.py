@@ -46,6 +46,7 @@ async def conform(store, light=False):
     return report
 
 
+@pytest.mark.timeout(400)  # The hadoop command starts fifty JVMs.
 @pytest.mark.parametrize("store", STORES, indirect=True)
 async def test_a_store_conforms(store, request):
     await conform(store, light=request.node.callspec.params["store"] in SLOW)
