@@ -102,7 +102,12 @@ async def test_other_versions_names_and_stores_have_other_blocks(far, tmp_path):
 
 async def test_a_signature_is_no_part_of_a_block_s_name(far, tmp_path):
     write(far.folder, {"a.txt": b"a\n"})
-    for query, count in ("sig=1&se=2", 1), ("X-Amz-Signature=3", 1), ("sig=4&id=5", 2):
+    for query, count in (
+        ("sig=1&se=2", 1),
+        ("X-Amz-Signature=3", 1),
+        ("sig=4&id=5", 2),
+        ("tokenizer=6", 3),
+    ):
         assert await read(f"{far.endpoint}/data/a.txt?{query}", cache=tmp_path) == ["a"]
         assert len(blocks(tmp_path)) == count
 
@@ -122,6 +127,8 @@ async def test_a_set_larger_than_the_cache_still_hits_and_the_user_s_files_stay(
     assert await read(**options) == RECORDS * 2
     assert 0 < far.stats().bytes_sent < 18_000_000
     assert sum(path.stat().st_size for path in files(folder)) <= 20 * MIB
+    await read(**options | {"spec": f"{far.url}/b.txt", "cache": aioshard.Cache(folder, 9000)})
+    assert blocks(folder) == []
     assert {name: (folder / name).read_bytes() for name in own} == own
 
 

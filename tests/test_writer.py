@@ -217,6 +217,46 @@ async def test_an_existing_target_is_refused_before_and_at_publishing(place, cou
     assert await aioshard.ls(f"{url}/*.lineidx", missing_ok=True, **options) == []
 
 
+async def test_each_shard_has_an_index_of_its_own(tmp_path):
+    await written(tmp_path / "a.tsv", [["a"], ["b"]], index=True)
+    await written(tmp_path / "a.jsonl", [1])
+    await written(tmp_path / "a.txt", ["long", "x", "y"], index=True)
+    for name in "b.txt-{:02}", "c.part{}":
+        await written(tmp_path / name, ["1", "22", "333"], index=True, max_size=5)
+    for spec, last in ("a.tsv", ["b"]), ("a.txt", "y"), ("b.*", "333"), ("c.*", "333"):
+        with aioshard.sync.open_indexed(tmp_path / spec, missing_index="error") as table:
+            assert table[-1] == last
+    await written(tmp_path / "a.txt", ["new"], compression="gzip", overwrite=True)
+    assert [path.name for path in tmp_path.glob("a*idx")] == ["a.lineidx"]
+
+
+async def test_closing_never_succeeds_without_publishing(tmp_path):
+    writer = await aioshard.create(tmp_path / "a.txt")
+    write(tmp_path, {"a.txt": b"rival\n"})
+    outcomes = await asyncio.gather(writer.aclose(), writer.aclose(), return_exceptions=True)
+    assert [type(each) for each in outcomes] == [aioshard.ExistsError] * 2
+    writer = await aioshard.create(tmp_path / "b.txt")
+    closing = asyncio.create_task(writer.aclose())
+    await asyncio.sleep(0)
+    closing.cancel()
+    await asyncio.wait([closing])
+    with pytest.raises(RuntimeError, match="closed"):
+        await writer.aclose()
+
+
+async def test_many_writers_and_many_compressed_shards_share_a_small_budget(tmp_path):
+    records = numbered(18_000, width=999)
+
+    async def one(client, name):
+        async with client.create(tmp_path / name) as writer:
+            await writer.write_many(records)
+        return sorted(await read(writer.shards))
+
+    async with aioshard.Client(memory="2MiB") as client:
+        results = await asyncio.gather(*(one(client, n) for n in ("a", "b@2.zst", "c@90.gz")))
+    assert results == [sorted(records)] * 3
+
+
 async def test_numbered_shards_refuse_any_that_exists(tmp_path):
     write(tmp_path, {"out-07.txt": b"", "out-x.txt": b""})
     with pytest.raises(aioshard.ExistsError, match="out-07"):

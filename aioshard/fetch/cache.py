@@ -25,11 +25,11 @@ _READ_AT_ONCE = 4 * MIB
 _CLAIMED_AT_ONCE = 12 * MIB
 _MOST_UNWRITTEN = 256 * MIB
 _SIGNING = re.compile(
-    r"x-amz-.*|x-goog-.*|sig|s[eiprstv]|s(?:ip|pr|rt|dd|es|cid|[au]u?oid)|sk(?:[estv]|[ot]id)"
-    r"|expires|policy|key-pair-id|delegation|.*access(?:key)?id"
-    r"|.*(?:signature|token|credential).*",
+    r"x-(?:amz|goog)-.*|expires|policy|key-pair-id|delegation|awsaccesskeyid|googleaccessid"
+    r"|signature|(?:access_|security-)?token",
     re.IGNORECASE,
 )
+_SAS = re.compile(r"sig|s[eiprstv]|s(?:ip|pr|rt|dd|es|cid|[au]u?oid)|sk(?:[estv]|[ot]id)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,9 +51,9 @@ class Blocks:
     def __init__(self, store: str, shard: Shard) -> None:
         address, query = split_query(shard.url)
         # What is left of the query may choose the object, so it is part of the name.
-        kept = [
-            pair for pair in query[1:].split("&") if not _SIGNING.fullmatch(pair.partition("=")[0])
-        ]
+        pairs = query[1:].split("&")
+        signing = _SAS if any(pair.startswith("sig=") for pair in pairs) else _SIGNING
+        kept = [pair for pair in pairs if not signing.fullmatch(pair.partition("=")[0])]
         key = ascii([store, redact(address), sorted(filter(None, kept)), shard.version, shard.size])
         self._key = hashlib.sha256(key.encode())
         self.size = shard.size or 0
@@ -153,7 +153,7 @@ class BlockCache:
 
     def _prepare(self) -> None:
         if self._folder.is_ours():
-            self._guarded(self._folder.prepare)
+            self._guarded(lambda: self._folder.prepare(self._max_size))
         else:
             self._readable = False
             self._give_up("it belongs to another user")

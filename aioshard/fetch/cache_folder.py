@@ -47,7 +47,7 @@ class CacheFolder:
         self._lock = threading.Lock()
         self._counted = False
 
-    def prepare(self) -> None:
+    def prepare(self, max_size: int) -> None:
         """Raises `OSError` if blocks cannot be added."""
         os.makedirs(self._folder, exist_ok=True)
         with suppress(FileExistsError):
@@ -55,6 +55,8 @@ class CacheFolder:
         with self._lock:
             if self._claims is None:
                 self._claims = self._open("claims")
+        with self._ledger() as ledger:  # The limit may be lower than it was.
+            _record(ledger, self._shrink(ledger, max(0, max_size - _DISK_BLOCK)))
 
     def is_ours(self) -> bool:
         """In a shared place, another user could plant blocks under this name."""
@@ -143,18 +145,23 @@ class CacheFolder:
         if room < 0:
             return False
         with self._ledger() as ledger:
-            text = os.pread(ledger, 20, 0)
-            used = int(text) if text.isdigit() else None
-            # Crashes and the user's own deletions leave the figure too high, so check it once.
-            if used is None or (used > room and not self._counted):
-                used, self._counted = self._count(), True
-            if used > room and (used := used - self._evict(used - room)) > room:
-                used = self._count()
+            used = self._shrink(ledger, room)
             _record(ledger, used if used > room else used + _footprint(size))
             if used <= room:
                 with open(draft, "xb", opener=_private) as file:
                     file.truncate(size)
         return used <= room
+
+    def _shrink(self, ledger: int, room: int) -> int:
+        """Evict until the blocks fit the room, and give what they take."""
+        text = os.pread(ledger, 20, 0)
+        used = int(text) if text.isdigit() else None
+        # Crashes and the user's own deletions leave the figure too high, so check it once.
+        if used is None or (used > room and not self._counted):
+            used, self._counted = self._count(), self._counted or used is not None
+        if used > room and (used := used - self._evict(used - room)) > room:
+            used = self._count()
+        return used
 
     def _count(self) -> int:
         return sum(_footprint(size) for _, size in self._files())

@@ -1,4 +1,4 @@
-"""The codecs that can be written. A shard is one member, as some readers stop after the first."""
+"""The codecs that can be written."""
 
 import sys
 from collections.abc import Callable
@@ -25,4 +25,5 @@ def _zstd() -> Compressor:
     return zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
 
 
+STATE_SIZES = {"gzip": 300_000, "zstd": 3_000_000}  # Bytes that a compressor at work holds.
 COMPRESSORS: dict[str, Callable[[], Compressor]] = {"gzip": _gzip, "zstd": _zstd}

@@ -13,7 +13,7 @@ from aioshard.index.numbers import number_rows
 from aioshard.shard import Shard
 from aioshard.urls import redact, split_query
 
-_EXTENSION = re.compile(r"(?<=[^/])\.(?![^./]*-\d+-of-\d+$)[A-Za-z][^./]*$")
+_EXTENSION = re.compile(r"(?<=[^/])\.(?![^./]*[-_]\d+$)[A-Za-z][^./]*$")
 
 
 def stale(shard: Shard, index: str | None, problem: str, offset: int | None = None) -> CorruptError:

@@ -11,7 +11,7 @@ from aioshard.index.kinds import SUFFIXES, Kind, beside, kind_of
 from aioshard.resolve.listing import Lister, each
 from aioshard.resolve.places import Places
 from aioshard.shard import Directory, Shard
-from aioshard.urls import split_query
+from aioshard.urls import base_name, split_query
 
 
 class _Scan(NamedTuple):
@@ -50,14 +50,13 @@ class Finder(Fetcher):
             e.url: e for part in entries for e in part if e.url in wanted and isinstance(e, Shard)
         }
 
-    async def starting_with(self, start: str) -> dict[str, Shard]:
-        """The files of one folder whose URLs start so, as far as we may list them."""
+    async def starting_with(self, start: str) -> list[Shard | Directory]:
+        """The entries of one folder whose URLs start so, if we may list them."""
         folder = start[: start.rfind("/") + 1]
         try:
-            entries = await self.scan(folder, prefix=start[len(folder) :], recursive=False)
+            return await self.scan(folder, prefix=start[len(folder) :], recursive=False)
         except AccessError:
-            return {}
-        return {entry.url: entry for entry in entries if isinstance(entry, Shard)}
+            return []
 
     async def _look_in(self, place: tuple[str, list[str]]) -> Sequence[Shard | Directory]:
         folder, urls = place
@@ -104,7 +103,7 @@ class IndexPlace:
             )
 
     def candidates(self, shard: Shard, kinds: Sequence[Kind]) -> dict[str, Kind]:
-        """In the order of preference. A kind's first name is the one that is written."""
+        """A kind's first name is the one that is written."""
         if self._where and self.is_file:
             return {self._where: kind_of(self._where, kinds)}
         url = f"{self._where.rstrip('/')}/{shard.name}" if self._where else shard.url
@@ -130,7 +129,13 @@ async def find_indexes(
     candidates = [place.candidates(shard, kinds) for shard in shards]
     files = await finder.find([*others, *(url for urls in candidates for url in urls)])
     best = [
-        next(((files[url], kind) for url, kind in urls.items() if url in files), None)
-        for urls in candidates
+        _best([(files[url], kind) for url, kind in urls.items() if url in files], shard)
+        for shard, urls in zip(shards, candidates, strict=True)
     ]
     return best, files
+
+
+def _best(found: list[tuple[Shard, Kind]], shard: Shard) -> Found:
+    """`a.txt.lineidx` is surely for `a.txt`, while `a.lineidx` may be for `a.tsv`."""
+    own = base_name(shard.url)
+    return min(found, key=lambda each: not base_name(each[0].url).startswith(own), default=None)

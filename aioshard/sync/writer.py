@@ -108,13 +108,12 @@ class Writer:
             return
         with self._turn(), suppress(*[RuntimeError] * quietly):
             try:
-                if not self._inner._given_up:
+                if not self._inner._is_over:
                     self._call(work)
             finally:
                 self._free()
 
     def _free(self) -> None:
-        self._inner._given_up = True
         _drop(self._inner._sink, os.getpid())
         if self._closes_client:
             self._client.close()

@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from aioshard.arguments import one_of
-from aioshard.errors import ExistsError, SpecError
+from aioshard.errors import SpecError, name_taken
 from aioshard.index.kinds import KINDS, Kind
 from aioshard.index.loading import SCANS_AT_ONCE, pooled, scan
 from aioshard.index.sidecars import Finder, IndexPlace
@@ -71,7 +71,7 @@ def _targets(
     there = {url: kind for url, kind in candidates.items() if url in existing}
     taken = [url for url, kind in there.items() if kind in kinds]
     if taken and not overwrite:
-        raise ExistsError("the index exists; pass overwrite=True, or --overwrite", url=taken[0])
+        raise name_taken(taken[0])
     # Overwriting replaces every kind that is there, or a stale one could be preferred to the new.
     targets = there if overwrite else {}
     if not taken:

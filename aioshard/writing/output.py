@@ -4,20 +4,19 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
-from aioshard.arguments import MIB
-from aioshard.errors import AioshardError, ExistsError
+from aioshard.errors import AioshardError
 from aioshard.fetch import Fetcher
-from aioshard.formats.compressors import COMPRESSORS
+from aioshard.formats.compressors import COMPRESSORS, Compressor
 from aioshard.protocols import Upload, UploadingSource
-from aioshard.shard import Shard
 from aioshard.tasks import Tasks, Threads
+from aioshard.writing.room import PART_SIZE
 from aioshard.writing.spool import Spool
 
 T = TypeVar("T")
 
-PART_SIZE = 8 * MIB
 _PARTS_OF_ONE_SIZE = 500  # Parts then grow, so that S3's 10,000 of them hold 800 GiB.
 _ABORT_SECONDS = 10.0
 
@@ -36,10 +35,15 @@ class Means:
 
 
 class Output:
-    def __init__(self, url: str, codec: str | None, spool: Spool, means: Means) -> None:
+    def __init__(
+        self, url: str, codec: str | None, spool: Spool, raw: Spool | None, means: Means
+    ) -> None:
+        """With `raw`, bytes wait there and are compressed a part at a time, each as a member."""
         self.url = url
         self.size = 0
-        self._compressor = COMPRESSORS[codec]() if codec else None
+        self._codec = codec
+        self._compressor: Compressor | None = None
+        self._raw = raw
         self._spool = spool
         self._means = means
         self._beginning: asyncio.Task[Upload] | None = None
@@ -49,7 +53,13 @@ class Output:
 
     async def add(self, data: bytes, *, last: bool) -> None:
         """After the last bytes, only publishing is left."""
-        if self._compressor is not None:
+        if self._raw is not None:
+            await self._raw.add(data)
+            if self._raw.size < PART_SIZE and not last:
+                return
+            async with self._means.slots:
+                data = await self._means.threads.run(self._compress, await self._raw.take(), True)
+        elif self._codec is not None:
             data = await self._means.threads.run(self._compress, data, last)
         self.size += len(data)
         start = 0
@@ -70,24 +80,14 @@ class Output:
             async with self._means.slots:
                 await fetcher.put(self.url, await self._spool.take(), overwrite=overwrite)
         else:
-            upload, attempts = self._beginning.result(), 0
-
-            async def attempt() -> None:
-                nonlocal attempts
-                attempts += 1
-                await upload.publish(overwrite=overwrite)
-
-            try:
-                await fetcher.send(self.url, attempt, self.size // 100)
-            except (ExistsError, FileNotFoundError):
-                # An attempt whose answer was lost may have published it.
-                found = await fetcher.stat(self.url) if attempts > 1 else None
-                if not isinstance(found, Shard) or found.size != self.size:
-                    raise
+            publish = partial(self._beginning.result().publish, overwrite=overwrite)
+            await fetcher.send(self.url, publish, self.size // 100)
         self._published = True
 
     async def abort(self) -> None:
         """As far as the store allows: the error that led here matters more."""
+        for spool in filter(None, (self._spool, self._raw)):
+            spool.release()
         if self._beginning is None or self._published:
             return
         with suppress(AioshardError, TimeoutError):
@@ -96,7 +96,7 @@ class Output:
                 await self._means.fetcher.send(self.url, upload.abort)
 
     def _compress(self, data: bytes, last: bool) -> bytes:
-        assert self._compressor is not None
+        self._compressor = self._compressor or COMPRESSORS[self._codec or ""]()
         data = self._compressor.compress(data)
         if last:
             data, self._compressor = data + self._compressor.flush(), None
@@ -114,12 +114,13 @@ class Output:
         if upload.in_order and self._parts:
             await self._parts[-1]
         await means.slots.acquire()
-        data = await self._spool.take()
+        try:
+            data = await self._spool.take()
+        except BaseException:
+            means.slots.release()
+            raise
         self._sent += len(data)
-        task = means.spawn(
-            means.fetcher.send(
-                self.url, lambda: upload.put_part(number, offset, data, last=last), len(data)
-            )
-        )
+        put = partial(upload.put_part, number, offset, data, last=last)
+        task = means.spawn(means.fetcher.send(self.url, put, len(data)))
         task.add_done_callback(lambda _: means.slots.release())
         self._parts.append(task)

@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Awaitable
 from functools import partial
 
-from aioshard.errors import ExistsError, SpecError
+from aioshard.errors import SpecError
+from aioshard.formats.compressors import STATE_SIZES
+from aioshard.formats.tar import Tar
 from aioshard.index.loading import pooled
-from aioshard.index.sidecars import Finder, IndexPlace
+from aioshard.index.sidecars import Finder
 from aioshard.protocols import UploadingSource
 from aioshard.reading.runtime import Runtime
 from aioshard.reading.waiting import Signal
@@ -15,15 +17,15 @@ from aioshard.shard import Shard
 from aioshard.tasks import Tasks
 from aioshard.urls import base_name
 from aioshard.writing.dealing import Chunk, Ending
-from aioshard.writing.output import PART_SIZE, Means, Output
+from aioshard.writing.output import Means, Output
+from aioshard.writing.room import Room
+from aioshard.writing.site import survey
 from aioshard.writing.spool import Spool, SpoolFolder
 from aioshard.writing.target import Target
 
 _PUBLISHED_AT_ONCE = 32
-_MOST_PARTS_IN_FLIGHT = 12
 _MOST_UNFINISHED = 64  # Numbered shards that are complete and not yet published.
 _PUBLISHING_SECONDS = 10.0  # That closing waits for a shard which is being published.
-_BESIDE = IndexPlace(None, is_file=False)
 
 
 class _Lane:
@@ -37,12 +39,9 @@ class _Lane:
 
 
 class Sink:
-    """Of its share of the budget, an eighth is queued, a quarter fills parts, and half is sent."""
-
     def __init__(self, runtime: Runtime, target: Target, *, owns_runtime: bool) -> None:
         self.published: dict[int, Shard] = {}
         self.stopping, self.closed = Signal(), Signal()
-        self.held = 0
         self._runtime = runtime
         self._target = target
         self._owns_runtime = owns_runtime
@@ -50,14 +49,10 @@ class Sink:
         self._tasks, self._careful = Tasks(), Tasks()
         self._publishing: set[asyncio.Task[None]] = set()
         self._lanes: dict[int, _Lane] = {}
-        self._orphans: set[str] = set()
         self._queued = 0
         self._failure: BaseException | None = None
         self._changed = asyncio.Event()
         self.started = False
-
-    def give_back(self, size: int, /) -> None:
-        """A writer has nothing that it could fetch again."""
 
     def check(self) -> None:
         if self._failure is not None:
@@ -69,12 +64,8 @@ class Sink:
         runtime = self._runtime
         runtime.loop()
         self.check()
-        budget = runtime.stores.budget
-        budget.join(self)
-        self._room = min(budget.share, 2 * _MOST_PARTS_IN_FLIGHT * PART_SIZE)
-        budget.has_room(self, self._room)
-        budget.charge(self, self._room)
-        self._folder = SpoolFolder(self._room // 4)
+        self._room = Room.enter(runtime.stores.budget)
+        self._folder = SpoolFolder(self._room)
         self.started = True
         runtime.host(self._end, self.stopping, self.closed, self._owns_runtime)
         await self._until(self._spawn(self._prepare()))
@@ -83,7 +74,7 @@ class Sink:
         """Take as many chunks as there is room for."""
         while ready and self._has_room():
             chunk = ready.popleft()
-            self._queued += len(chunk.data)
+            self._count(len(chunk.data))
             lane = self._lanes.get(chunk.shard) or self._new_lane(chunk.shard)
             lane.chunks.append(chunk)
             if lane.task is None or lane.task.done():
@@ -107,7 +98,13 @@ class Sink:
 
     def _has_room(self) -> bool:
         crowded = not self._target.names.fixed and len(self._lanes) > _MOST_UNFINISHED
-        return self._queued <= self._room // 8 and not crowded and not self.stopping.is_set
+        # A writer with nothing queued never waits, since only its own progress would wake it.
+        fits = not self._queued or self._room.queued <= self._room.size // 8
+        return fits and not crowded and not self.stopping.is_set
+
+    def _count(self, size: int) -> None:
+        self._queued += size
+        self._room.queued += size
 
     def _spawn(self, work: Awaitable[None]) -> asyncio.Task[None]:
         task: asyncio.Task[None] = self._tasks.spawn(work)  # type: ignore[arg-type]
@@ -130,26 +127,20 @@ class Sink:
         source = finder.check_writable(names.url(0))
         if not isinstance(source, UploadingSource):
             raise SpecError("shards cannot be written to this store", url=names.url(0))
-        slots = asyncio.Semaphore(max(1, self._room // 2 // PART_SIZE))
-        self._means = Means(
-            finder, source, self._runtime.threads, slots, self._spawn, self._careful
-        )
-        if self._target.overwrite:
-            return
-        if names.fixed:
-            found = await finder.find(u for url in names.fixed for u in (url, *self._indexes(url)))
-            taken = found.keys() & set(names.fixed)
-        else:
-            found = await finder.starting_with(names.before)
-            taken = set(filter(names.has_numbered, found))
-        finder.forget()
-        if taken:
-            raise ExistsError("it exists; pass overwrite=True to replace it", url=min(taken))
-        self._orphans = set(found)
+        threads, slots = self._runtime.threads, self._room.slots
+        self._means = Means(finder, source, threads, slots, self._spawn, self._careful)
+        self._site = await survey(finder, self._target)
 
     def _new_lane(self, number: int) -> _Lane:
-        spool = Spool(self._folder, str(number), self._runtime.threads)
-        output = Output(self._target.names.url(number), self._target.codec, spool, self._means)
+        target, threads = self._target, self._runtime.threads
+        spool, raw = (Spool(self._folder, f"{number}{part}", threads) for part in ("", ".raw"))
+        # Each open shard's compressor takes memory. Streaming tar readers need a single member.
+        crowded = (
+            len(target.names.fixed) * STATE_SIZES.get(target.codec or "", 0) > self._room.size // 4
+        )
+        in_members = crowded and len(target.names.fixed) > 1 and not isinstance(target.format, Tar)
+        url = target.names.url(number)
+        output = Output(url, target.codec, spool, raw if in_members else None, self._means)
         self._lanes[number] = lane = _Lane(output)
         return lane
 
@@ -157,7 +148,7 @@ class Sink:
         while lane.chunks:
             _, data, ending = lane.chunks.popleft()
             await lane.output.add(data, last=ending is not None)
-            self._queued -= len(data)
+            self._count(-len(data))
             lane.ending = ending
             self._changed.set()
         if lane.ending is not None and not self._target.names.fixed:
@@ -181,10 +172,8 @@ class Sink:
         target, finder, lane = self._target, self._finder, self._lanes[number]
         output, ending, source = lane.output, lane.ending, self._means.source
         assert ending is not None
-        # Without `overwrite`, an index that has appeared since we began is a rival writer's.
-        for url in self._indexes(output.url):
-            if target.overwrite or url in self._orphans:
-                await finder.send(url, partial(source.delete, url))
+        for url in self._site.stale_indexes(output.url):
+            await finder.send(url, partial(source.delete, url))
         await output.publish(overwrite=target.overwrite)
         name = base_name(output.url)
         self.published[number] = Shard(
@@ -192,12 +181,9 @@ class Sink:
         )
         if target.index is not None:
             data = await self._runtime.threads.run(target.index.dump, ending.starts, output.size)
-            url = next(iter(_BESIDE.candidates(Shard(output.url), [target.index])))
-            await finder.put(url, data, overwrite=True)
+            await finder.put(self._site.index_of(output.url, target.index), data, overwrite=True)
         del self._lanes[number]
-
-    def _indexes(self, url: str) -> list[str]:
-        return list(_BESIDE.candidates(Shard(url), self._target.stale_kinds))
+        self._changed.set()
 
     async def _end(self) -> None:
         self._changed.set()
@@ -210,6 +196,6 @@ class Sink:
         finally:
             await self._careful.aclose()
             self._lanes.clear()
-            self._runtime.stores.budget.charge(self, -self.held)
-            self._runtime.stores.budget.leave(self)
+            self._room.queued -= self._queued
+            self._room.leave(self._runtime.stores.budget)
             await self._runtime.threads.run(self._folder.remove)

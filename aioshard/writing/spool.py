@@ -7,14 +7,14 @@ import threading
 
 from aioshard.errors import UnavailableError
 from aioshard.tasks import Threads
+from aioshard.writing.room import Room
 
 
 class SpoolFolder:
     """Private, made when first needed, and shared by one writer's shards. Its methods block."""
 
-    def __init__(self, room: int) -> None:
+    def __init__(self, room: Room) -> None:
         self.room = room
-        """Bytes that may still be kept in memory."""
         self._path: str | None = None
         self._removed = False
         self._lock = threading.Lock()
@@ -52,10 +52,10 @@ class Spool:
         self._parts.append(data)
         self._in_memory += len(data)
         self.size += len(data)
-        self._folder.room -= len(data)
-        if self._folder.room < 0:
+        self._folder.room.for_filling -= len(data)
+        if self._folder.room.for_filling < 0:
             try:
-                await self._threads.run(self._folder.append, self._name, self._release())
+                await self._threads.run(self._folder.append, self._name, self.release())
             except OSError as error:
                 raise UnavailableError(
                     f"cannot spool to the temporary folder ({error.strerror}); free some space, "
@@ -64,15 +64,15 @@ class Spool:
 
     async def take(self) -> bytes:
         on_disk = self.size > self._in_memory
-        parts, self.size = self._release(), 0
+        parts, self.size = self.release(), 0
 
         def join() -> bytes:
             return b"".join([self._folder.take(self._name), *parts] if on_disk else parts)
 
         return await self._threads.run(join)
 
-    def _release(self) -> list[bytes]:
+    def release(self) -> list[bytes]:
         parts, self._parts = self._parts, []
-        self._folder.room += self._in_memory
+        self._folder.room.for_filling += self._in_memory
         self._in_memory = 0
         return parts

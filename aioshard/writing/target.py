@@ -72,8 +72,8 @@ def check_target(spec: str | os.PathLike[str], options: WriteOptions) -> Target:
     names = _names(os.fspath(spec), numbered=max_size is not None)
     known = _format(options.get("format", "auto"), url := names.url(0))
     codec = _codec(options.get("compression", "auto"), url)
-    kinds = () if codec or codec_by_name(url) else KINDS.get((known or _by_name(url)).name, ())
-    index = _index(options.get("index", False), kinds if known else ())
+    kinds = () if codec_by_name(url) else KINDS.get((known or _by_name(url)).name, ())
+    index = _index(options.get("index", False), kinds if known and not codec else ())
     return Target(names, known, codec, index, kinds, max_size, bool(overwrite))
 
 
@@ -103,6 +103,10 @@ def _names(spec: str, *, numbered: bool) -> Names:
         ) from None
     after = "".join(each[0] for each in rest) + query
     return Names((), folder + slash + before, number or "", after)
+
+
+def indexable(url: str) -> bool:
+    return codec_by_name(url) is None and _by_name(url).name in KINDS
 
 
 def _by_name(url: str) -> Format[Any]:

@@ -35,7 +35,8 @@ class Writer:
         self._dealer = Dealer(target, runtime.stores.budget.share // 8)
         self._sink = sink = Sink(runtime, target, owns_runtime=owns_runtime)
         self._turn = asyncio.Lock()
-        self._open = self._finished = self._given_up = False
+        self._open = self._finished = False
+        self._is_over = False  # Published or given up. After a failure, closing again raises again.
         self._finalizer = weakref.finalize(self, sink.stopping.set)
         sink.stopping.subscribe(self._finalizer.detach)
 
@@ -49,7 +50,7 @@ class Writer:
                 try:
                     await self._sink.start()
                 except BaseException:
-                    await self.abort()
+                    await self._free()
                     raise
                 self._open = True
         return self
@@ -72,7 +73,7 @@ class Writer:
         return [shard for _, shard in sorted(self._sink.published.copy().items())]
 
     async def write(self, record: Any) -> None:
-        """If it raises `ValueError` or is cancelled, the record is not written, and we go on."""
+        """If it raises `ValueError`, the record is not written, and the writer goes on."""
         if not self._open:
             await self
         ready = self._dealer.ready
@@ -95,23 +96,27 @@ class Writer:
 
     async def aclose(self) -> None:
         """Publish everything, and free the writer."""
-        if self._given_up:
+        if self._is_over:
             return
         try:
             if not self._open:
                 await self
             async with self._turn:
-                if not self._finished:
-                    self._sink.check()
+                if not self._is_over:
+                    self._check()
                     self._finished = True
                     self._dealer.finish()
                     await self._sink.complete(self._dealer.ready)
+                    self._is_over = True
         finally:
-            await self.abort()
+            await self._free()
 
     async def abort(self) -> None:
         """Discard whatever is unpublished, and free the writer."""
-        self._given_up = True
+        self._is_over = True
+        await self._free()
+
+    async def _free(self) -> None:
         self._sink.stopping.set()
         if self._sink.started:
             with anyio.CancelScope(shield=True):
