@@ -12,7 +12,11 @@ from aioshard.tasks import Threads
 from tests.stores import STORES
 from tests.support import Memory, lines, read
 
-pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("store", STORES, indirect=True)]
+pytestmark = [
+    pytest.mark.anyio,
+    pytest.mark.parametrize("store", STORES, indirect=True),
+    pytest.mark.timeout(600),  # The `hadoop` command starts a JVM for each call.
+]
 
 SHARDS = [
     [[f"{s}-{n}", "é" * (n * 7 % 90)] for n in range(count)] for s, count in enumerate([700, 300])

@@ -47,6 +47,7 @@ async def conform(store, light=False):
 
 
 @pytest.mark.timeout(400)  # The hadoop command starts fifty JVMs.
+@pytest.mark.timeout(600)  # The `hadoop` command starts a JVM for each call.
 @pytest.mark.parametrize("store", STORES, indirect=True)
 async def test_a_store_conforms(store, request):
     await conform(store, light=request.node.callspec.params["store"] in SLOW)
