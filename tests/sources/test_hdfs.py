@@ -443,7 +443,7 @@ async def test_paused_readers_neither_pile_up_commands_nor_block_others(hadoop):
     async with aioshard.Client(storage_options=options, retry=ONCE) as client:
         readers = [client.open(shard) for _ in range(24)]
         await asyncio.gather(*map(anext, readers))
-        assert 0 < len(children() - before) <= 16
+        assert 0 < len(children() - before) <= 16 + 4  # Those that read, and those that check.
         for reader in readers[:12]:
             assert sum([len(batch) async for batch in reader.batches(4096)]) == size // 1024 - 1
     assert children() == before

@@ -64,8 +64,10 @@ class CommandSource(RpcSource):
         self._busy = asyncio.Semaphore(_BUSY)
         self._readers = asyncio.Semaphore(_READERS)
         self._children: set[Child] = set()
-        # The reading JVMs whose caller is not asking for more, and the bytes that each has given.
-        self._paused: dict[Child, int] = {}
+        # The reading JVMs whose caller is not asking for more, with the bytes given and the task.
+        self._paused: dict[Child, tuple[int, object]] = {}
+        # A task that waits for another command, to check a version, has not paused.
+        self._waiting: set[object] = set()
         self._evicted: set[Child] = set()
 
     async def stat(self, url: str, /) -> Shard | Directory:
@@ -161,7 +163,11 @@ class CommandSource(RpcSource):
                         raise
             return b"".join(parts)
 
-        return await self._logged_in(attempt)
+        self._waiting.add(task := asyncio.current_task())
+        try:
+            return await self._logged_in(attempt)
+        finally:
+            self._waiting.discard(task)
 
     async def _cat(self, url: str) -> AsyncGenerator[bytes, None]:
         async def begin(issued: Issued | None) -> tuple[Any, tuple[Child, bytes] | None]:
@@ -170,8 +176,9 @@ class CommandSource(RpcSource):
 
         # A paused read may be waiting for this one, so the cheapest to repeat makes way.
         victim = None
-        if self._readers.locked() and self._paused:
-            victim = min(self._paused, key=self._paused.__getitem__)
+        idle = {c: size for c, (size, task) in self._paused.items() if task not in self._waiting}
+        if self._readers.locked() and idle:
+            victim = min(idle, key=idle.__getitem__)
             del self._paused[victim]
             self._evicted.add(victim)
             victim.kill()  # Its place is ours.
@@ -185,8 +192,9 @@ class CommandSource(RpcSource):
             async with aclosing(chunks):
                 while item:
                     child, chunk = item
+                    given += len(chunk)
                     if child not in self._evicted:
-                        self._paused[child] = given = given + len(chunk)
+                        self._paused[child] = given, asyncio.current_task()
                     try:
                         yield chunk
                     finally:
