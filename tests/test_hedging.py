@@ -40,6 +40,14 @@ async def test_a_straggler_is_overtaken(silent_at):
     assert (4 <= stats.hedges <= 10, stats.retries, source.peak) == (True, 0, 20)
 
 
+async def test_a_hedge_that_straggles_is_hedged_in_turn():
+    def delay(number, offset, first):
+        asked = sum(url.endswith("150.txt") for url, _, _ in source.reads)
+        return 3600 if number == 150 and asked < 3 else 0
+
+    assert (await stats_of(source := Straggling(delay))).retries == 0
+
+
 async def test_the_first_request_may_still_win():
     def delay(number, offset, first):
         return (0.3 if first else 3600) if (number, offset) == (150, 0) else 0
@@ -66,7 +74,7 @@ async def test_a_hedge_that_is_slow_too_is_the_last():
     async with aioshard.Client(**source.options) as client:
         readers = [client.open(f"mem://{name}") for name in FILES]
         assert [record for reader in readers async for record in reader] == RECORDS
-    assert sum(reader.stats.hedges for reader in readers) == 1
+    assert sum(reader.stats.hedges for reader in readers) in (1, 2)
 
 
 async def test_none_while_the_store_throttles():

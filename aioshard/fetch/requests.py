@@ -24,6 +24,7 @@ _jitter = random.SystemRandom()  # Leaves the caller's seeded generator alone.
 
 _FIRST_BACKOFF = 0.1  # Seconds, doubling: eight attempts span about ten, a server's restart.
 _LONGEST_BACKOFF = 10.0
+_PATIENCE_AGAIN = 3  # Times the silence that led to the hedge before.
 _PATIENCE_IN_BODY = 4  # Times that for a first byte: connections take turns on a full link.
 
 
@@ -182,11 +183,17 @@ class Request:
         retry, hedging, silence = self.store.retry, self.store.hedging, now - self._heard_at
         if silence > retry.stall or now - self._progress_at + self._lost > retry.give_up_after:
             self._interrupt()
-        elif hedging and self._attempt and silence > hedging.usual and self._hedge is None:
+        elif hedging and self._attempt and silence > hedging.usual and not self._hedge_won:
             hedging.is_late(self)
             patience = hedging.patience * (_PATIENCE_IN_BODY if self._received else 1)
-            if silence > patience and hedging.allows(time.monotonic(), self._answers_before):
+            # A hedge can straggle too. Another then takes its place, ever less readily.
+            due = self._heard_at + patience
+            if self._hedge is not None:
+                due = self._hedged_at + _PATIENCE_AGAIN * (self._hedged_at - self._heard_at)
+            if now > due and hedging.allows(time.monotonic(), self._answers_before):
                 hedging.spend()
+                if self._hedge is not None:
+                    self._hedge.cancel()
                 self._hedged_at = now
                 self._hedge = self.store.tasks.spawn(self._run_hedge(self._attempt))
 
