@@ -9,7 +9,7 @@ from aioshard.formats.base import Cutter, Extent, Format
 from aioshard.formats.compression import BY_SUFFIX as CODEC_SUFFIXES
 from aioshard.formats.registry import BUILT_IN, format_named
 from aioshard.formats.strangers import refuse_by_suffix
-from aioshard.formats.suffixes import suffixes_of
+from aioshard.formats.suffixes import one_of_each_ending, suffixes_of
 from aioshard.protocols import SplitContext
 from aioshard.shard import Shard
 from aioshard.urls import redact
@@ -24,7 +24,8 @@ def detect_format(shards: Sequence[Shard]) -> Format[Any]:
     """The one format that the shards' names give, or `Unnamed` if they give none."""
     examples: dict[Format[Any], Shard] = {}
     named = False
-    for suffixes, shard in {suffixes_of(shard.url): shard for shard in shards}.items():
+    for shard in one_of_each_ending(shards):
+        suffixes = suffixes_of(shard.url)
         suffix = next((s for s in suffixes if s in _BY_SUFFIX or s not in CODEC_SUFFIXES), "")
         refuse_by_suffix(suffix, shard.url)
         named |= suffix in _BY_SUFFIX

@@ -1,8 +1,10 @@
 """The suffixes of a shard's name, which hint at its format and compression."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
+from aioshard.shard import Shard
 from aioshard.urls import base_name
 
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+|[-_]\d+$")
@@ -12,6 +14,14 @@ _SHORT_FOR_TAR = re.compile(r"(?<![^.])t(gz|bz2|xz|zst)$")
 def suffixes_of(url: str) -> tuple[str, ...]:
     """The suffixes in lower case, last first, without numbers such as `-00000-of-00003`."""
     return _parse(base_name(url).partition(".")[2])
+
+
+def one_of_each_ending(shards: Iterable[Shard]) -> Iterable[Shard]:
+    """Shards that stand for all the others' suffixes, found far sooner than each one's are."""
+    return {
+        url if "?" in (url := shard.url) else url.rpartition("/")[2].partition(".")[2]: shard
+        for shard in shards
+    }.values()
 
 
 @lru_cache(maxsize=256)

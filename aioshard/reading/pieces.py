@@ -1,7 +1,7 @@
 """Reading one piece from a mark: which bytes to fetch, and the frames that they give."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,8 @@ from aioshard.formats.base import Damaged, Extent, Frames, Tail, unchanged
 from aioshard.formats.compression import Codec
 from aioshard.formats.encodings import TextFormat
 from aioshard.formats.strangers import refuse_by_signature
-from aioshard.plan.pieces import Piece
+from aioshard.formats.suffixes import one_of_each_ending
+from aioshard.plan.pieces import PIECE_SIZE, Piece
 from aioshard.plan.progress import Mark
 from aioshard.protocols import AsyncSplitter, SplitContext
 from aioshard.reading.foreign import Foreign, built_in
@@ -62,12 +63,18 @@ class PieceReader:
         self._overrun = _FIRST_OVERRUN
         self.has_offsets = self._format is not None
 
-    def divisibility(self) -> Callable[[Shard], bool]:
+    def divisibility(self, shards: Sequence[Shard]) -> Callable[[Shard], bool]:
         """Tells from a shard's name whether to cut it into byte ranges."""
         # `even` has counts for whole shards only.
         if self._format is None or not self._format._in_ranges or self._settings.order.even:
             return lambda shard: False
-        return self._heads.seems_plain
+        plain = self._heads.seems_plain
+        is_asked = any((shard.size or 0) > PIECE_SIZE for shard in shards)
+        return (
+            (lambda shard: True)
+            if is_asked and all(map(plain, one_of_each_ending(shards)))
+            else plain
+        )
 
     def prepare(self, piece: Piece, mark: Mark) -> PieceReading:
         """Say which bytes to fetch. Entering a shard midway also takes a look at its head."""

@@ -133,7 +133,7 @@ class Session(Hosted):
                 "after the same number of batches",
                 url=uncounted.url,
             )
-        schedule = Schedule(Pieces(shards, pieces.divisibility()), order)
+        schedule = Schedule(Pieces(shards, pieces.divisibility(shards)), order)
         known = built_in(splitter)
         options = {
             "format": known._order_key if known else type(splitter).__name__,
