@@ -162,7 +162,7 @@ class BlockCache:
     def _write(self, name: str, parts: list[bytes], claimed: bool) -> None:
         try:
             if self._writable:
-                self._guarded(lambda: self._folder.write(name, b"".join(parts), self._max_size))
+                self._guarded(lambda: self._folder.write(name, parts, self._max_size))
         finally:
             self.release([name] if claimed else [])
 

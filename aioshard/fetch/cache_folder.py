@@ -25,6 +25,7 @@ VERSION = 1
 _SUBFOLDERS = [f"{number:02x}" for number in range(64)]
 _OUR_FILE = re.compile(r"[0-9a-f]{32}(?:\.[0-9a-f]{16}\.part)?")
 _DISK_BLOCK = 4096
+_MOST_BUFFERS = 512  # For one `writev`; systems allow 1,024.
 _ABANDONED_AFTER = 600.0  # Seconds after which an unfinished block's writer is taken for dead.
 
 _chance = random.SystemRandom()
@@ -34,8 +35,18 @@ def _footprint(size: int) -> int:
     return -(-size // _DISK_BLOCK) * _DISK_BLOCK
 
 
-def _checksum(name: str, data: bytes) -> bytes:
-    return crc32(data, crc32(name.encode())).to_bytes(4, "little")
+def _checksum(name: str, parts: list[bytes]) -> bytes:
+    checksum = crc32(name.encode())
+    for part in parts:
+        checksum = crc32(part, checksum)
+    return checksum.to_bytes(4, "little")
+
+
+def _write_all(descriptor: int, parts: list[bytes], size: int) -> None:
+    """Each system call waits for the GIL afterwards, so there are as few as can be."""
+    written = os.writev(descriptor, parts[:_MOST_BUFFERS])
+    while written < size:
+        written += os.write(descriptor, b"".join(parts)[written:])
 
 
 class CacheFolder:
@@ -80,7 +91,7 @@ class CacheFolder:
                 os.close(descriptor)
         except OSError:
             return None
-        return data if checksum == _checksum(name, data) else None
+        return data if checksum == _checksum(name, [data]) else None
 
     def has(self, name: str) -> bool:
         return os.path.exists(self._path(name))
@@ -104,17 +115,16 @@ class CacheFolder:
             self._claimed.discard(name)
             self._lock_claim(name, fcntl.LOCK_UN)
 
-    def write(self, name: str, data: bytes, max_size: int) -> None:
-        path, size = self._path(name), len(data) + 4
+    def write(self, name: str, parts: list[bytes], max_size: int) -> None:
+        path, size = self._path(name), sum(map(len, parts)) + 4
         draft = f"{path}.{os.urandom(8).hex()}.part"
-        with suppress(FileExistsError):
-            os.mkdir(os.path.dirname(path), 0o700)
         try:
-            if not self._reserve(draft, size, max_size):
+            if (descriptor := self._reserve(draft, size, max_size)) is None:
                 return
-            with open(draft, "r+b") as file:
-                file.write(data)
-                file.write(_checksum(name, data))
+            try:
+                _write_all(descriptor, [*parts, _checksum(name, parts)], size)
+            finally:
+                os.close(descriptor)
             os.replace(draft, path)
         except FileNotFoundError:
             pass  # The cache was cleared meanwhile.
@@ -139,18 +149,15 @@ class CacheFolder:
             _record(ledger, 0)
         return len(files), sum(size for _, size in files)
 
-    def _reserve(self, draft: str, size: int, max_size: int) -> bool:
+    def _reserve(self, draft: str, size: int, max_size: int) -> int | None:
         """The draft takes its full size under the lock, so that a count of the files is exact."""
         room = max_size - _DISK_BLOCK - _footprint(size)
         if room < 0:
-            return False
+            return None
         with self._ledger() as ledger:
             used = self._shrink(ledger, room)
             _record(ledger, used if used > room else used + _footprint(size))
-            if used <= room:
-                with open(draft, "xb", opener=_private) as file:
-                    file.truncate(size)
-        return used <= room
+            return _create(draft, size) if used <= room else None
 
     def _shrink(self, ledger: int, room: int) -> int:
         """Evict until the blocks fit the room, and give what they take."""
@@ -223,6 +230,21 @@ class CacheFolder:
 
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW, 0o600)
+
+
+def _create(path: str, size: int) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        descriptor = _private(path, flags)
+    except FileNotFoundError:
+        os.mkdir(os.path.dirname(path), 0o700)
+        descriptor = _private(path, flags)
+    try:
+        os.ftruncate(descriptor, size)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
 
 
 def _record(ledger: int, used: int) -> None:

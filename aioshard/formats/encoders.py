@@ -92,7 +92,7 @@ def _same(read: Any, given: Any) -> bool:
 
 class _ByteLines(Encoder):
     def encode(self, record: Any) -> bytes:
-        line = super().encode(record)
+        line = record if type(record) is bytes else super().encode(record)
         if not line or line.find(b"\n") != len(line) - 1:
             raise ValueError("a line must end in LF, and have no other")
         return line

@@ -2,6 +2,7 @@
 
 from array import array
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from aioshard.arguments import KIB, MIB
@@ -64,6 +65,14 @@ class Dealer:
         shard.records += 1
         self._append(shard, data)
         self._turn = (self._turn + 1) % len(self._open)
+
+    def add_until_ready(self, records: Iterator[Any]) -> bool:
+        """Stops when there is a chunk to hand over. Says whether there may be more records."""
+        for record in records:
+            self.add(record)
+            if self.ready:
+                return True
+        return False
 
     def finish(self) -> None:
         for shard in self._open:

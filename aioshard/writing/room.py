@@ -7,7 +7,7 @@ from aioshard.arguments import MIB
 from aioshard.fetch.budget import Budget
 
 PART_SIZE = 8 * MIB
-_MOST_PARTS_IN_FLIGHT = 12
+_MOST_PARTS_IN_FLIGHT = 8  # Each is also copied by the transport that sends it.
 
 _rooms: "weakref.WeakKeyDictionary[Budget, Room]" = weakref.WeakKeyDictionary()
 

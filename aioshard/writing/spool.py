@@ -66,10 +66,10 @@ class Spool:
         on_disk = self.size > self._in_memory
         parts, self.size = self.release(), 0
 
-        def join() -> bytes:
-            return b"".join([self._folder.take(self._name), *parts] if on_disk else parts)
-
-        return await self._threads.run(join)
+        if on_disk:
+            parts.insert(0, await self._threads.run(self._folder.take, self._name))
+        # Not on a thread: each would keep freed parts in an allocator's arena of its own.
+        return b"".join(parts)
 
     def release(self) -> list[bytes]:
         parts, self._parts = self._parts, []

@@ -90,9 +90,14 @@ class Writer:
         if isinstance(records, AsyncIterable):
             async for record in records:
                 await self.write(record)
-        else:
-            for record in records:
-                await self.write(record)
+            return
+        if not self._open:
+            await self
+        rest, more = iter(records), True
+        while more:
+            await self._sink.accept(self._dealer.ready)
+            self._check()
+            more = self._dealer.add_until_ready(rest)
 
     async def aclose(self) -> None:
         """Publish everything, and free the writer."""
