@@ -45,7 +45,8 @@ async def test_a_hedge_that_straggles_is_hedged_in_turn():
         asked = sum(url.endswith("150.txt") for url, _, _ in source.reads)
         return 3600 if number == 150 and asked < 3 else 0
 
-    assert (await stats_of(source := Straggling(delay))).retries == 0
+    source = Straggling(delay)
+    assert (await stats_of(source)).retries == 0
 
 
 async def test_the_first_request_may_still_win():
