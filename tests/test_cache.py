@@ -31,7 +31,12 @@ def blocks(folder):
 @pytest.fixture
 def options(far, tmp_path):
     write(far.folder, DATA_SET)
-    return {"spec": f"{far.url}/", "storage_options": far.storage_options, "cache": tmp_path}
+    return {
+        "spec": f"{far.url}/",
+        "storage_options": far.storage_options,
+        "cache": tmp_path,
+        "hedge": False,
+    }
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -67,7 +72,7 @@ async def test_a_shard_that_is_not_seekable_is_cached_too(tmp_path):
 async def test_a_table_fetches_only_around_its_rows(far, tmp_path):
     write(far.folder, indexed("t", whole := rows(20_000, width=500), "lineidx.8b"))
     wanted = random.Random(0).sample(range(20_000), 20)
-    options = {"storage_options": far.storage_options, "cache": tmp_path}
+    options = {"storage_options": far.storage_options, "cache": tmp_path, "hedge": False}
     for most, some in (MIB, wanted), (0, wanted[::2]):
         far.reset_stats()
         async with aioshard.open_indexed(far.url, **options) as table:

@@ -281,7 +281,8 @@ async def test_a_row_that_cannot_be_decoded_names_its_place():
 
 async def test_requests_are_few_and_small(far):
     write(far.folder, indexed("a", whole := rows(30_000, width=200), "lineidx.8b"))
-    async with aioshard.open_indexed(f"{far.url}/", storage_options=far.storage_options) as table:
+    options = {"storage_options": far.storage_options, "hedge": False}
+    async with aioshard.open_indexed(f"{far.url}/", **options) as table:
         assert far.stats().requests == 1
         assert table.locate(9).offset is None
         assert await table.get(9) == whole[9]

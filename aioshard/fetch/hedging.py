@@ -39,8 +39,11 @@ class Hedging:
     def throttled(self, now: float) -> None:
         self._throttled_at = now
 
-    def is_late(self, request: object) -> None:
+    def was_late(self, request: object) -> bool:
+        """Note a late request. Only a second look may hedge it, when its peers are noted too."""
+        known = request in self._late
         self._late.add(request)
+        return known
 
     def forget(self, request: object) -> None:
         self._late.discard(request)

@@ -86,7 +86,7 @@ class Request:
         "_answers_before",
         "_attempt",
         "_counters",
-        "_failures",
+        "_failures", "_first_hedged_at",
         "_grace",
         "_has_slot",
         "_heard_at",
@@ -115,7 +115,7 @@ class Request:
         self._hedge: asyncio.Task[Any] | None = None
         self._failures = self._received = self._answers_before = 0
         self._heard_at = self._progress_at = 0.0
-        self._grace = self._hedged_at = 0.0
+        self._grace = self._hedged_at = self._first_hedged_at = 0.0
         self._lost = 0.0  # Seconds without progress before `_progress_at`.
 
     def hurry(self) -> None:
@@ -136,7 +136,8 @@ class Request:
                 hedging.answered(now - self._heard_at)
             hedging.forget(self)
             if self._hedge is not None and not self._hedge_won:
-                hedging.hedge_ended(now - self._hedged_at)
+                won = asyncio.current_task() is self._hedge
+                hedging.hedge_ended(now - (self._hedged_at if won else self._first_hedged_at))
                 self._settle_race(self._hedge)
         self._received += size
         self._counters.bytes += size
@@ -184,7 +185,8 @@ class Request:
         if silence > retry.stall or now - self._progress_at + self._lost > retry.give_up_after:
             self._interrupt()
         elif hedging and self._attempt and silence > hedging.usual and not self._hedge_won:
-            hedging.is_late(self)
+            if not hedging.was_late(self):
+                return
             patience = hedging.patience * (_PATIENCE_IN_BODY if self._received else 1)
             # A hedge can straggle too. Another then takes its place, ever less readily.
             due = self._heard_at + patience
@@ -192,7 +194,9 @@ class Request:
                 due = self._hedged_at + _PATIENCE_AGAIN * (self._hedged_at - self._heard_at)
             if now > due and hedging.allows(time.monotonic(), self._answers_before):
                 hedging.spend()
-                if self._hedge is not None:
+                if self._hedge is None:
+                    self._first_hedged_at = now
+                else:
                     self._hedge.cancel()
                 self._hedged_at = now
                 self._hedge = self.store.tasks.spawn(self._run_hedge(self._attempt))
