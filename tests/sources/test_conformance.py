@@ -12,7 +12,6 @@ from aioshard import AccessError, NotFoundError, Shard, UnavailableError
 from aioshard.errors import RangeIgnoredError
 from aioshard.testing import check_source
 from aioshard.testing.conformance import leaks
-from tests.servers.fsspec import new_folder
 from tests.stores import SLOW, STORES, Plugin
 
 pytestmark = pytest.mark.anyio
@@ -50,16 +49,7 @@ async def conform(store, light=False):
 @pytest.mark.timeout(600)  # The `hadoop` command starts a JVM for each call.
 @pytest.mark.parametrize("store", STORES, indirect=True)
 async def test_a_store_conforms(store, request):
-    try:
-        await conform(store, light=request.node.callspec.params["store"] in SLOW)
-    except AssertionError as failure:
-        # Under load, an SSH connection is now and then reset before its banner. A reader would
-        # retry that, but the suite gives a source one attempt.
-        failed = [line for line in str(failure).splitlines() if line.strip().startswith("FAILED")]
-        if not failed or not all("failed: SSHException" in line for line in failed):
-            raise
-        server = request.getfixturevalue("sftp_server")
-        await conform(new_folder(server, store.storage_options, forbid=store.forbid))
+    await conform(store, light=request.node.callspec.params["store"] in SLOW)
 
 
 async def test_s3_conforms_over_many_pages(short_pages):

@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 import zipfile
+from contextlib import suppress
 
 import pytest
 
@@ -91,6 +92,30 @@ async def test_closing_hangs_up_on_a_stalled_read(sftp):
     for thread in set(threading.enumerate()) - before:
         thread.join(30)
         assert not thread.is_alive()
+
+
+async def test_abandoned_logins_count_among_those_under_way():
+    """By default an SSH server drops connections at random once ten have yet to log in."""
+    need_package("paramiko")
+    before = set(threading.enumerate())
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"sftp://127.0.0.1:{silent.getsockname()[1]}/a"
+        retry = aioshard.Retry(attempts=1, stall=0.05)
+        async with aioshard.Client(storage_options={"sftp": NO_KEYS}, retry=retry) as client:
+            for _ in range(12):
+                with pytest.raises(UnavailableError, match="stopped answering"):
+                    await client.ls(url)
+        silent.settimeout(0.3)
+        logins = []
+        with suppress(TimeoutError):
+            while True:
+                logins.append(silent.accept()[0])
+    for login in logins:
+        login.close()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(30)
+        assert not thread.is_alive()
+    assert 1 < len(logins) <= 8
 
 
 async def test_closing_does_not_wait_for_a_call_that_nothing_can_end():

@@ -14,6 +14,8 @@ from aioshard.tasks import Threads
 T = TypeVar("T")
 Info = dict[str, Any]
 
+_POLL = 0.05  # Seconds between looks at whether a login that waits its turn is still wanted.
+
 
 class AsyncSession:
     """Runs on the caller's loop, and serves any number of calls at once."""
@@ -39,10 +41,14 @@ class AsyncSession:
 
 
 class SyncSession:
-    """Serves one call at a time, as FTP and SFTP need, on threads that nobody ever waits for."""
+    """Serves one call at a time, as FTP and SFTP need, on threads that nobody ever waits for.
 
-    def __init__(self, make: Callable[[], Any]) -> None:
+    A login cannot be broken off, so it holds one of the `logins` even once it is abandoned.
+    """
+
+    def __init__(self, make: Callable[[], Any], logins: threading.Semaphore) -> None:
         self._make = make
+        self._logins = logins
         self._system: Any = None
         self._file: Any = None
         self._closed = False
@@ -82,14 +88,25 @@ class SyncSession:
         def run() -> T:
             try:
                 if self._system is None:
-                    self._system = self._make()
-                    _hurry(_ssh_client(self._system))
+                    self._log_in()
                 return call()
             finally:
                 if self._closed:  # It may have connected or opened since we hung up.
                     self._hang_up()
 
         return await self._threads.run(run)
+
+    def _log_in(self) -> None:
+        while not self._logins.acquire(timeout=_POLL):
+            if self._closed:
+                raise ConnectionAbortedError
+        try:
+            if self._closed:
+                raise ConnectionAbortedError
+            self._system = self._make()
+        finally:
+            self._logins.release()
+        _hurry(_ssh_client(self._system))
 
     def _hang_up(self) -> None:
         # fsspec has no call for this: these are where SFTP and FTP keep their connections.

@@ -1,6 +1,7 @@
 """The fsspec source. Reads cannot name a version, so each block is checked after it is read."""
 
 import inspect
+import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
@@ -21,7 +22,7 @@ Session = AsyncSession | SyncSession
 
 # Bytes for one call. Its end is the only sign of progress, so a slow link must manage it in time.
 _BLOCK = 2 * MIB
-# Sessions of a sync file system. OpenSSH drops logins when more than ten are under way.
+# Sessions of a sync file system, and logins at one host. OpenSSH drops those beyond ten at once.
 _SESSIONS = 8
 # Links to folders, one inside another, that we take for a circle.
 _MAX_LINKS = 8
@@ -43,9 +44,10 @@ class FsspecSource:
         named |= LOGIN.keys() if scheme in ("sftp", "ssh") else set()
         self._options = {name: value for name, value in flat.items() if name in named} | dict(own)
         self.most_requests = None if kind.async_impl else _SESSIONS
-        # Both by the options that a URL holds, such as its host.
+        # Each by the options that a URL holds, such as its host.
         self._shared: dict[str, AsyncSession] = {}
         self._idle: dict[str, list[SyncSession]] = {}
+        self._logins: dict[str, threading.Semaphore] = {}
         self._closed = False
 
     async def scan(
@@ -142,7 +144,8 @@ class FsspecSource:
                 yield self._shared[key], path
                 return
             idle = self._idle.setdefault(key, [])
-            session, sound = idle.pop() if idle else SyncSession(make), False
+            logins = self._logins.setdefault(key, threading.Semaphore(_SESSIONS))
+            session, sound = idle.pop() if idle else SyncSession(make, logins), False
             try:
                 yield session, path
                 await session.close_file()
