@@ -3,8 +3,10 @@
 import copy
 import json
 import multiprocessing
+import os
 import pickle
 import re
+import threading
 import time
 from collections import Counter
 from itertools import islice
@@ -233,6 +235,16 @@ def test_a_workers_error_keeps_its_type_message_and_url(tmp_path):
     assert gone.value.url == str(tmp_path / "a.jsonl")
 
 
+def test_workers_cannot_share_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.txt")
+    dataset = ShardDataset(pipe)
+    with pytest.raises(aioshard.SpecError, match="num_workers") as caught:
+        drain(load(dataset, 2, timeout=5))
+    assert caught.value.url == str(pipe)
+    threading.Thread(target=pipe.write_bytes, args=[b"a\nb\n"], daemon=True).start()
+    assert list(dataset) == ["a", "b"]
+
+
 def test_a_transforms_error_passes_through(tmp_path):
     make(tmp_path)
     with pytest.raises(ValueError, match="invalid literal"):
@@ -430,6 +442,40 @@ def test_a_tables_batch_is_fetched_concurrently(tmp_path, kind, change):
         numbers = [*range(0, 48, 3), 0]
         assert dataset.__getitems__(numbers) == [change(records[number]) for number in numbers]
         assert store.stats().peak_in_flight >= 8
+
+
+class Repeated(TableDataset):
+    def __getitem__(self, index):
+        return super().__getitem__(index % len(self))
+
+
+class Cropped(TableDataset):
+    def __getitem__(self, index):
+        number, width = index
+        return super().__getitem__(number)[:width]
+
+
+class Forgiving(TableDataset):
+    def __getitem__(self, index):
+        try:
+            return super().__getitem__(index)
+        except aioshard.CorruptError:
+            return self[index + 1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "indices", "rows"),
+    [
+        (Repeated, [0, 5], ["zero", "two"]),
+        (Cropped, [(0, 1), (2, 2)], ["z", "tw"]),
+        (Forgiving, [0, 1], ["zero", "two"]),
+    ],
+)
+def test_a_tables_subclass_decides_what_an_index_means(tmp_path, kind, indices, rows):
+    aioshard.sync.build_index(write(tmp_path, {"a.jsonl": b'"zero"\n{oops\n"two"\n'}))
+    assert list(load(kind(tmp_path), batch_size=2, sampler=indices)) == [rows]
+    with pytest.raises(aioshard.CorruptError):
+        Shouted(tmp_path).__getitems__([0, 1])
 
 
 def test_a_tables_error_keeps_its_url(tmp_path):

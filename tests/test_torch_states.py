@@ -217,6 +217,32 @@ def test_the_data_set_has_a_state_only_where_it_was_read(dataset):
         data.state_dict()
 
 
+@BOTH
+def test_another_pass_does_not_change_a_loaders_checkpoint(dataset):
+    data = dataset()
+    whole, loader = list(data), stateful(data)
+    first = list(islice(loader, 30))
+    assert list(data) == whole  # As an evaluation does, just before the checkpoint.
+    saved = loader.state_dict()
+    assert first + list(dataset(state=states(saved))) == whole
+    resumed = stateful(dataset())
+    resumed.load_state_dict(saved)
+    first += islice(resumed, 30)
+    assert first + list(dataset(state=states(resumed.state_dict()))) == whole
+
+
+def test_a_state_that_persistent_workers_would_miss_is_refused(dataset, records):
+    data = dataset()
+    loader = stateful(data, 2, persistent_workers=True)
+    first = list(islice(loader, 30))
+    data.load_state_dict(states(loader.state_dict()))
+    with pytest.raises(RuntimeError, match="new loader"):
+        list(loader)
+    loader._iterator._shutdown_workers()
+    again = stateful(data, 2, persistent_workers=True)
+    assert sorted(first + list(again)) == sorted(again) == sorted(records)
+
+
 def test_wrong_states_are_refused(tmp_path, records):
     shards = partial(ShardDataset, tmp_path)
     _, saved = run(shards, 2, 2, 1)

@@ -13,7 +13,7 @@ import torch
 from aioshard.torch.seats import in_worker, this_worker
 
 # After these cells, each worker has one: the size of its crew, once it has taken the saved state.
-_EPOCH, _READ_BY_WORKERS, _FIRST_CLAIM = range(3)
+_EPOCH, _LOADS, _READ_BY_WORKERS, _FIRST_CLAIM = range(4)
 _MOST_WORKERS = 1024
 
 _boards: weakref.WeakSet["Board"] = weakref.WeakSet()
@@ -25,6 +25,7 @@ class Board:
         self._owner: int | None = None
         self._last_reader: int | None = None
         self._set_by_worker = False
+        self._loads = 0
         self.set_epoch(epoch)
         _boards.add(self)
 
@@ -43,7 +44,7 @@ class Board:
 
     def epoch(self) -> int:
         """A new worker keeps what it was started with, however long it took to start."""
-        if in_worker() and self._last_reader == os.getpid() and not self._set_by_worker:
+        if self._is_persistent() and not self._set_by_worker:
             self._epoch = int(self._shared[_EPOCH])
         return self._epoch
 
@@ -64,8 +65,18 @@ class Board:
         worker, workers = this_worker()
         self._cells()[_FIRST_CLAIM + worker] = workers
 
-    def forget_passes(self) -> None:
+    def announce_state(self) -> None:
+        self._loads += 1
+        self._cells()[_LOADS] = self._loads
         self._cells()[_READ_BY_WORKERS:] = 0
+
+    def has_missed_state(self) -> bool:
+        """Whether a state awaits this pass that was loaded after this worker had got its copy."""
+        is_stale = self._is_persistent() and int(self._shared[_LOADS]) != self._loads
+        return is_stale and self.is_unclaimed()
+
+    def _is_persistent(self) -> bool:
+        return in_worker() and self._last_reader == os.getpid()
 
     def _cells(self) -> Any:
         if self._owner != os.getpid() and not in_worker():

@@ -47,15 +47,22 @@ def states(loader_state: Mapping[str, Any]) -> list[State]:
     first = snapshot.get("_last_yielded_worker_id", -1) + 1
     found = []
     for worker in range(len(workers)):
-        state = workers[f"worker_{worker}"].get("dataset_state")
-        if not isinstance(state, Mapping) or not {"kind", "loader"} <= state.keys():
-            raise StateError(
-                "this is not the state of a StatefulDataLoader over a ShardDataset or a "
-                "MixDataset; pass what the loader's state_dict() gave, unchanged"
-            )
+        state = _ours_in(workers[f"worker_{worker}"])
         [state] = unseal(state["kind"], state)
         found.append(noted(state, _note(state)._replace(turn=(worker - first) % len(workers))))
     return found
+
+
+def _ours_in(worker: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The iterator's comes first: the data set's is of its latest pass, which may be another."""
+    of_iterator = (worker.get("fetcher_state") or {}).get("dataset_iter_state")
+    for state in of_iterator, worker.get("dataset_state"):
+        if isinstance(state, Mapping) and {"kind", "loader"} <= state.keys():
+            return state
+    raise StateError(
+        "this is not the state of a StatefulDataLoader over a ShardDataset or a "
+        "MixDataset; pass what the loader's state_dict() gave, unchanged"
+    )
 
 
 def checked(kind: str, saved: Any) -> Saved:

@@ -8,7 +8,7 @@ from typing import Any, Self, Unpack
 from aioshard import sync
 from aioshard.arguments import byte_size, whole_number
 from aioshard.client import OpenOptions, divide_options
-from aioshard.errors import StateError
+from aioshard.errors import SpecError, StateError
 from aioshard.plan.dealing import Even
 from aioshard.plan.state import Saved
 from aioshard.reading.mixing import CommonSeed, Until
@@ -16,6 +16,7 @@ from aioshard.reading.runtime import DEFAULT_MEMORY
 from aioshard.resolve import check_spec
 from aioshard.shard import Shard
 from aioshard.specs.manifest import Spec
+from aioshard.specs.origins import is_local
 from aioshard.torch.passes import BatchSize, Request, Streamed
 from aioshard.torch.seats import Ranking
 
@@ -72,6 +73,8 @@ class ShardDataset(Streamed):
 
     def _reader(self, request: Request, state: Saved | None) -> sync.Reader[Any]:
         seat, options = request.seat, dict(self._options)
+        if seat.workers > 1:
+            _refuse_pipes(self._shards)
         sharers = seat.workers * (1 if "memory" in options else request.sharers)
         options |= {
             "memory": -(-byte_size("memory", options.get("memory", DEFAULT_MEMORY)) // sharers),
@@ -85,6 +88,13 @@ class ShardDataset(Streamed):
         if seat.worker:
             options["progress"] = False
         return sync.open(self._shards, **options)
+
+
+def _refuse_pipes(shards: list[Shard]) -> None:
+    for shard in shards:
+        if shard.size is None and is_local(shard.url):
+            reason = "workers cannot share a pipe; copy it to a file, or set num_workers to 0"
+            raise SpecError(reason, url=shard.url)
 
 
 class MixDataset(Streamed):

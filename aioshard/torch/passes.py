@@ -66,15 +66,36 @@ class _Pass:
 class _Iterator:
     """The data set keeps the pass for its state, so it is dropping this that ends the reading."""
 
-    def __init__(self, current: _Pass) -> None:
-        self._next = current.next
-        weakref.finalize(self, current.close).atexit = False
+    def __init__(self, dataset: "Streamed") -> None:
+        self._dataset = dataset
+        self._begin()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        return self._next()
+        return self._pass.next()
+
+    def state_dict(self) -> State | None:
+        """`StatefulDataLoader` saves this too. Only outside workers can passes overlap."""
+        return None if in_worker() else self._pass.state()
+
+    def load_state_dict(self, state: State) -> None:
+        self._pass.close()
+        Streamed.load_state_dict(self._dataset, state)
+        self._begin()
+
+    def _begin(self) -> None:
+        self._pass = self._dataset._start_pass()
+        weakref.finalize(self, self._pass.close).atexit = False
+
+
+def _refused_pass() -> Iterator[Any]:
+    """It fails at its first item, since an error in `iter` would kill a persistent worker."""
+    yield from ()
+    raise RuntimeError(
+        "load_state_dict cannot reach persistent workers that are running; make a new loader"
+    )
 
 
 class Streamed(IterableDataset):  # type: ignore[misc]
@@ -123,11 +144,7 @@ class Streamed(IterableDataset):  # type: ignore[misc]
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        current = self._next_pass()
-        self._spend_state()
-        self._begin_pass()
-        self._current = current
-        return _Iterator(current)
+        return _refused_pass() if self._board.has_missed_state() else _Iterator(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the passes that follow, in persistent workers too."""
@@ -155,12 +172,19 @@ class Streamed(IterableDataset):  # type: ignore[misc]
         if in_worker():
             self._spend_state()
         else:
-            self._board.forget_passes()
+            self._board.announce_state()
         self._saved, self._saved_in_worker, self._current = saved, in_worker(), None
 
     def _reader(self, request: Request, state: Saved | None) -> Reader[Any]:
         """An unopened reader."""
         raise NotImplementedError
+
+    def _start_pass(self) -> _Pass:
+        current = self._next_pass()
+        self._spend_state()
+        self._begin_pass()
+        self._current = current
+        return current
 
     def _begin_pass(self) -> None:
         self._board.begin_pass()
@@ -176,12 +200,12 @@ class Streamed(IterableDataset):  # type: ignore[misc]
 
     def _next_pass(self) -> _Pass:
         seat, saved = self._ranking.seat(), self._saved
-        if saved is None or not (self._saved_in_worker or self._board.is_unclaimed()):
-            return self._pass_from(Start(seat))
-        if isinstance(saved, Mapping) and seat.workers > 1 and not self._saved_in_worker:
+        if saved is not None and not (self._saved_in_worker or self._board.is_unclaimed()):
+            saved = None
+        elif isinstance(saved, Mapping) and seat.workers > 1 and not self._saved_in_worker:
             saved = [saved]  # Every worker has this one, so it must be the whole run's.
         with CARRYING:
-            return self._pass_from(start_from(saved, seat))
+            return self._pass_from(Start(seat) if saved is None else start_from(saved, seat))
 
     def _pass_from(self, start: Start) -> _Pass:
         seat, saved, given = start

@@ -30,21 +30,30 @@ class TableDataset(Dataset):  # type: ignore[misc]
         with CARRYING:
             if isinstance(index, list):
                 return self._table.get_many(index)
-            fetched = _fetched.get()
-            if fetched and isinstance(index, int) and (id(self), index) in fetched:
-                return fetched.pop((id(self), index))
+            if (fetched := _fetched.get()) and not isinstance(index, slice):
+                key = id(self), operator.index(index)
+                if key in fetched:
+                    return fetched.pop(key)
             return self._table[index]
 
-    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
+    def __getitems__(self, indices: Iterable[Any]) -> list[Any]:
         """A batch's rows, fetched concurrently."""
-        numbers = list(map(operator.index, indices))
-        with CARRYING:
-            rows = self._table.get_many(numbers)
+        indices = list(indices)
         if type(self).__getitem__ is TableDataset.__getitem__:
-            return rows
+            with CARRYING:
+                return self._table.get_many(list(map(operator.index, indices)))
         # A loader calls only this method, and would pass over what the subclass does to a row.
-        token = _fetched.set({(id(self), n): row for n, row in zip(numbers, rows, strict=True)})
+        token = _fetched.set(self._guessed_rows(indices))
         try:
-            return [self[number] for number in numbers]
+            return [self[index] for index in indices]
         finally:
             _fetched.reset(token)
+
+    def _guessed_rows(self, indices: list[Any]) -> dict[tuple[int, int], Any]:
+        """A subclass may mean something else by an index, or handle a row's error itself."""
+        try:
+            numbers = list(map(operator.index, indices))
+            rows = self._table.get_many(numbers)
+        except Exception:
+            return {}  # An error that matters comes again, in the subclass's own call.
+        return {(id(self), number): row for number, row in zip(numbers, rows, strict=True)}
