@@ -172,6 +172,32 @@ def test_parquet_with_where_and_a_transform_to_tensors(on_ray, tmp_path):
     assert [image.tolist() for image in images] == [[[n] * 3] * 2 for n in range(40)]
 
 
+def as_pair(line):
+    return with_tensor({"id": int(line)})["image"], line
+
+
+def with_object(line):
+    return {"path": Path(line)}
+
+
+def with_late_tensor(line):
+    return with_tensor({"id": int(line)}) | ({} if line == "2" else {"image": None})
+
+
+def test_transforms_give_tensors_and_objects_anywhere(on_ray, tmp_path):
+    rows = partial(on_ray, rows_of, write(tmp_path, {"a.txt": b"0\n1\n2\n"}), override_num_blocks=1)
+    pairs = [(row["f0"].tolist(), row["f1"]) for row in rows(transform=as_pair)]
+    assert pairs == [([[n] * 3] * 2, str(n)) for n in range(3)]
+    assert rows(transform=with_object) == [{"path": Path(str(n))} for n in range(3)]
+    *without, image = (row["image"] for row in rows(transform=with_late_tensor))
+    assert (without, image.tolist()) == ([None, None], [[2] * 3] * 2)
+
+
+def test_values_that_fit_no_column_are_refused(on_ray, tmp_path):
+    write(tmp_path, {"a.jsonl": b'{"a":[1]}\n{"a":["x"]}\n'})
+    assert "do not fit one Arrow schema" in on_ray(error_of, rows_of, tmp_path).text
+
+
 def test_a_unischema_is_decoded_for_a_transform(on_ray, golden):
     folder = golden / "petastorm/v0.13.1_all_codecs"
     expected = list(aioshard.sync.open(folder))
@@ -183,6 +209,7 @@ def test_a_unischema_is_decoded_for_a_transform(on_ray, golden):
 
 
 SAMPLE = member("a.jpg", b"\xff\0") + member("a.cls", b"7") + END_MARKER
+TEXT_AND_NUMBER = [("a", None), ("b", None), (None, 7)]
 
 
 @pytest.mark.parametrize(
@@ -190,12 +217,25 @@ SAMPLE = member("a.jpg", b"\xff\0") + member("a.cls", b"7") + END_MARKER
     [
         ("a.jsonl", b'{"a":1}\n{"b":[2]}\n', [{"a": 1, "b": None}, {"a": None, "b": [2]}]),
         ("a.jsonl", b"1\n2\n", [{"item": 1}, {"item": 2}]),
+        ("a.jsonl", b'{}\n{}\n{"a":1}\n{}\n', [{"a": None}, {"a": None}, {"a": 1}, {"a": None}]),
+        ("a.jsonl", b"{}\n{}\n", [{"item": None}] * 2),
+        ("a.jsonl", b'"a"\n"b"\n7\n', [{"text": t, "item": i} for t, i in TEXT_AND_NUMBER]),
         ("a.csv", b"x,y\n1,2\n", [{"x": "1", "y": "2"}]),
         ("a.tar", SAMPLE, [{"__key__": "a", "jpg": b"\xff\0", "cls": b"7"}]),
         ("a.txt", b"", []),
         ("_SUCCESS", b"", []),
     ],
-    ids=["objects", "numbers", "csv", "tar", "empty shard", "no shard"],
+    ids=[
+        "objects",
+        "numbers",
+        "empty first",
+        "all empty",
+        "mixed",
+        "csv",
+        "tar",
+        "empty shard",
+        "no shard",
+    ],
 )
 def test_columns_of_other_records(on_ray, tmp_path, name, data, rows):
     assert on_ray(rows_of, write(tmp_path, {name: data}), override_num_blocks=1) == rows
