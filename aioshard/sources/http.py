@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 from aioshard.errors import AccessError, SpecError
 from aioshard.shard import Directory, Shard
 from aioshard.sources.shared import Shared, Token
+from aioshard.sources.tokens import send_with
 from aioshard.sources.wire.general import General
 from aioshard.sources.wire.proxies import proxy_for
 from aioshard.sources.wire.ranges import ANSWERS, describe, read_range
@@ -75,20 +76,15 @@ class HttpSource:
         await self._transport.aclose()
 
     async def _get(self, url: str, headers: dict[str, str]) -> Reply:
-        token, renewed = self._token, False
-        while True:
-            secrets = self._headers
-            if token:
-                issued = await token.get()
-                secrets = secrets | {"authorization": f"Bearer {issued.text}"}
-            reply = await self._follow(url, headers, secrets)
-            if reply.status in ANSWERS:
-                return reply
-            reply.close()
-            if renewed or reply.status not in (401, 403) or not (token and token.renewable):
-                raise refusal(reply.status, reply.headers, url)
-            token.discard(issued)
-            renewed = True
+        async def send(token: str | None) -> Reply:
+            bearer = {} if token is None else {"authorization": f"Bearer {token}"}
+            return await self._follow(url, headers, self._headers | bearer)
+
+        reply = await (send_with(self._token, send, url) if self._token else send(None))
+        if reply.status in ANSWERS:
+            return reply
+        reply.close()
+        raise refusal(reply.status, reply.headers, url)
 
     async def _follow(self, url: str, headers: dict[str, str], secrets: dict[str, str]) -> Reply:
         first = target = _target(url)
