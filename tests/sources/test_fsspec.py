@@ -58,7 +58,9 @@ async def test_a_wrong_option_is_named(sftp):
 
 
 async def test_an_unknown_host_key_is_not_retried(sftp):
-    with pytest.raises(AccessError, match="known_hosts"):
+    can_check = tuple(map(int, fsspec.__version__.split(".")[:2])) >= (2026, 9)
+    kind, words = (AccessError, "known_hosts") if can_check else (SpecError, "host_key_policy")
+    with pytest.raises(kind, match=words):
         await read(sftp.url, {"sftp": NO_KEYS | {"host_key_policy": "reject"}})
 
 
