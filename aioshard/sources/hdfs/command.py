@@ -7,22 +7,15 @@ import socket
 import tempfile
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
-from typing import IO, Any
+from typing import Any
 from xml.sax.saxutils import escape
 
 from aioshard.arguments import MIB
-from aioshard.errors import (
-    AioshardError,
-    ExistsError,
-    NotFoundError,
-    RangeIgnoredError,
-    SpecError,
-    UnavailableError,
-)
+from aioshard.errors import ExistsError, NotFoundError, RangeIgnoredError, SpecError
 from aioshard.shard import Directory, Shard
 from aioshard.sources.hdfs.children import Child
+from aioshard.sources.hdfs.complaints import command_failure
 from aioshard.sources.hdfs.drafts import Draft
-from aioshard.sources.hdfs.failures import failure
 from aioshard.sources.hdfs.names import entry
 from aioshard.sources.hdfs.rpc import RpcSource
 from aioshard.sources.shared import Issued
@@ -33,24 +26,9 @@ _BUSY = 4  # JVMs that are at work.
 _READERS = 16  # JVMs that are reading, most of them paused until their bytes are wanted.
 
 # `-ls` gives times to the minute. No name holds a slash, though one may hold a line end.
-_FORMAT = "//%F/%b/%Y/%n/"
-_STATUS = re.compile(rb"//([a-z ]+)/([0-9]{1,18})/([0-9]{1,18})/([^/]*)/\r?\n")
+_FORMAT = "//%F/%b/%Y/%n/%o"
+_STATUS = re.compile(rb"//([a-z ]+)/([0-9]{1,18})/([0-9]{1,18})/([^/]*)/([0-9]{0,18})\r?\n")
 _GLOB = re.compile(r"[\\*?\[\]{}]")
-_COMPLAINT = re.compile(r"^-?(?:stat|cat|put|appendToFile|mv|rm|mkdir): (.*)", re.MULTILINE)
-# The command prints an exception's message without its class. The first to match counts.
-_MEANINGS = {
-    r"': (No such file or directory|Is a directory)|^File does not exist": "FileNotFoundException",
-    r"is not a directory|': Is not a directory": "ParentNotDirectoryException",
-    r"': File exists$": "FileAlreadyExistsException",
-    r"^Permission denied": "AccessControlException",
-    r"[Tt]oken.* (is expired|has expired|found in cache)|InvalidToken|DIGEST-MD5": "InvalidToken",
-    r"cannot authenticate|authentication is not enabled|GSS initiate": "AuthenticationException",
-    r"quota .*is exceeded": "QuotaExceededException",
-    r"is not a valid DFS filename|URISyntaxException|Invalid path name": "InvalidPathException",
-    r"^Could not obtain block": "BlockMissingException",
-    r"Connection refused": "ConnectException",
-    r"UnknownHostException": "UnknownHostException",
-}
 
 
 class CommandSource(RpcSource):
@@ -70,10 +48,10 @@ class CommandSource(RpcSource):
         self._waiting: set[object] = set()
         self._evicted: set[Child] = set()
 
-    async def stat(self, url: str, /) -> Shard | Directory:
+    async def look(self, url: str) -> tuple[Shard | Directory, int]:
         if not (found := _STATUS.search(await self._run(url, "-stat", _FORMAT, self._name(url)))):
             raise malformed("what is not a file's status", url)
-        return _entry(url, found)
+        return _entry(url, found), int(found[5] or 0)
 
     def read(self, shard: Shard, start: int, stop: int | None, /) -> AsyncGenerator[bytes, None]:
         if start and shard.seekable:
@@ -227,7 +205,7 @@ class CommandSource(RpcSource):
                     while chunk := await loop.sock_recv(child.line, MIB):
                         yield child, chunk
                 if status := await child.status():
-                    raise _failure(status, errors, url)
+                    raise command_failure(status, errors, url)
             finally:
                 self._children.discard(child)
                 await child.aclose()
@@ -247,23 +225,3 @@ def _site_xml(settings: Mapping[str, str]) -> bytes:
         for name, value in settings.items()
     )
     return f"<configuration>{properties}</configuration>".encode()
-
-
-def _failure(status: int, errors: IO[bytes], url: str) -> AioshardError:
-    """`NotFoundError` only if nothing else is wrong. The text itself may quote a secret."""
-    errors.seek(0)
-    complaints = _COMPLAINT.findall(errors.read().decode(errors="replace"))
-    unknown = UnavailableError(f"the hadoop command ends with status {status}", url=url)
-    if 0 < status < 128 and not complaints:
-        return SpecError(
-            f"the hadoop command ends with status {status} before it reaches HDFS; "
-            "run `hadoop fs -ls` to see why",
-            url=url,
-        )
-    error: AioshardError = unknown
-    for complaint in complaints if status in (1, 255) else ():
-        name = next((n for text, n in _MEANINGS.items() if re.search(text, complaint)), None)
-        error = failure(name, url) if name else unknown
-        if not isinstance(error, NotFoundError):
-            break
-    return error

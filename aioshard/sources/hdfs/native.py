@@ -41,9 +41,10 @@ class NativeSource(RpcSource):
         self._workers: dict[tuple[str, Issued | None], Child] = {}
         self._lines: dict[socket.socket, Child] = {}
 
-    async def stat(self, url: str, /) -> Shard | Directory:
+    async def look(self, url: str) -> tuple[Shard | Directory, int]:
         (answer,) = await self._ask(url, "stat")
-        return entry(url, *json.loads(answer)[1:])
+        _, *status, block_size = json.loads(answer)
+        return entry(url, *status), block_size
 
     def stream(self, url: str, start: int, stop: int | None) -> AsyncGenerator[bytes, None]:
         return self._exchange(url, ["read", self._locate(url).path, start, stop])

@@ -24,6 +24,7 @@ class _Status(msgspec.Struct, rename="camel"):
     modification_time: int
     path_suffix: str = ""
     file_id: int = 0
+    block_size: Size = 0
 
     def at(self, url: str) -> Shard | Directory:
         version = f"{self.file_id}-{self.modification_time}"
@@ -43,8 +44,16 @@ class _Token(str):
 
 
 def parse_status(body: bytes, url: str) -> Shard | Directory:
+    return _status(body, url).at(url)
+
+
+def block_size(body: bytes, url: str) -> int:
+    return _status(body, url).block_size
+
+
+def _status(body: bytes, url: str) -> _Status:
     try:
-        return msgspec.convert(parse_json(body, dict)["FileStatus"], _Status).at(url)
+        return msgspec.convert(parse_json(body, dict)["FileStatus"], _Status)
     except (ValueError, msgspec.DecodeError, LookupError, TypeError):
         pass
     raise malformed("what is not a file's status", url)

@@ -9,7 +9,7 @@ import importlib
 import os
 import ssl
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import SplitResult, parse_qsl, quote, urlencode, urlsplit
@@ -20,6 +20,7 @@ from aioshard.sources.hdfs import direct, pages
 from aioshard.sources.hdfs.base import HdfsSource
 from aioshard.sources.hdfs.direct import expect, redirect
 from aioshard.sources.hdfs.names import Place, check_authority, locate, with_port
+from aioshard.sources.paging import scan_pages
 from aioshard.sources.shared import Issued, Shared
 from aioshard.sources.wire.pool import Pool
 from aioshard.sources.wire.replies import read_all
@@ -27,7 +28,8 @@ from aioshard.sources.wire.tls import make_context
 from aioshard.tasks import Threads
 
 if TYPE_CHECKING:
-    from aioshard.sources.hdfs.session import Call, Cluster
+    from aioshard.sources.hdfs.calls import Call
+    from aioshard.sources.hdfs.session import Cluster
 
 T = TypeVar("T")
 
@@ -54,27 +56,20 @@ class WebSource(HdfsSource):
         self._active: dict[str, str] = {}
         self._indirect: set[str] = set()
 
-    async def scan(
+    def scan(
         self, directory: str, /, *, prefix: str, recursive: bool
     ) -> AsyncGenerator[list[Shard | Directory], None]:
-        token = None
-        while True:
-            page, token = await self.list_page(
-                directory, prefix=prefix, recursive=recursive, token=token
-            )
-            yield list(page)
-            if token is None:
-                return
+        return scan_pages(self, directory, prefix, recursive)
 
     async def list_page(
         self, directory: str, /, *, prefix: str, recursive: bool, token: str | None
     ) -> tuple[Iterable[Shard | Directory], str | None]:
         return await pages.list_page(self._get, directory, prefix, recursive, token)
 
-    async def stat(self, url: str, /) -> Shard | Directory:
+    async def look(self, url: str) -> tuple[Shard | Directory, int]:
         answer = await self._ask_directly("GETFILESTATUS", url, {}, 200)
         body = answer.body if answer else await self._get("GETFILESTATUS", url, {})
-        return pages.parse_status(body, url)
+        return pages.parse_status(body, url), pages.block_size(body, url)
 
     async def stream(self, url: str, start: int, stop: int | None) -> AsyncGenerator[bytes, None]:
         query = {"offset": start} if stop is None else {"offset": start, "length": stop - start}
@@ -120,10 +115,8 @@ class WebSource(HdfsSource):
             raise AccessError("the server refuses to give the file this name", url=target)
 
     async def delete(self, url: str, /) -> None:
-        try:
+        with suppress(NotFoundError):
             await self._ask("DELETE", "DELETE", url, {"recursive": "false"})
-        except NotFoundError:
-            return
 
     async def aclose(self) -> None:
         await super().aclose()

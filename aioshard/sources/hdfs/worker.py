@@ -96,7 +96,8 @@ async def _write(client: Any, path: str, data: bytes, append: bool) -> None:
 async def _perform(client: Any, request: list[Any], data: bytes) -> AsyncIterator[bytes]:
     match request:
         case ["stat", path]:
-            yield json.dumps(_row(await client.get_file_info(path))).encode()
+            status = await client.get_file_info(path)
+            yield json.dumps([*_row(status), status.blocksize or 0]).encode()
         case ["list", paths, prefix]:
             async for page in _list(client, paths, prefix):
                 yield page
