@@ -6,6 +6,8 @@ import pytest
 
 from tests.servers import INSTALLED
 
+pytest.register_assert_rewrite("tests.faults.behind_proxy")
+
 thorough = pytest.mark.skipif(
     os.environ.get("CI") != "true" and not INSTALLED.exists(),
     reason="a slow test of faults: it runs in CI, and after `make servers`",

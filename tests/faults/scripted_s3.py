@@ -3,7 +3,6 @@
 import hashlib
 import re
 import socket
-import struct
 import threading
 from bisect import bisect_right
 from urllib.parse import parse_qsl, quote_plus, unquote, urlsplit
@@ -27,7 +26,7 @@ def halves(answer):
 class ScriptedS3(Server):
     """Serves `objects` as s3://b. `spoil(request)` may give a reply in place of the `right` one.
 
-    Each request also has a `key`, a `query` and the `socket` on which it came.
+    Each request also has a `key` and a `query`.
     """
 
     def __init__(self):
@@ -37,17 +36,6 @@ class ScriptedS3(Server):
         self._here = threading.local()
         super().__init__(self._answer)
         self.options = {"endpoint_url": self.url, "key": "k", "secret": "s", "region_name": "r-1"}
-
-    def hold(self, request, sent=b""):
-        """Send this much, and then nothing until the client hangs up."""
-        request.socket.sendall(sent)
-        request.socket.recv(1)
-        return Last(b"")
-
-    def reset(self, request, sent=b""):
-        request.socket.sendall(sent)
-        request.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        return Last(b"")
 
     def right(self, request):
         if request.method in ("PUT", "POST", "DELETE"):
@@ -108,11 +96,11 @@ class ScriptedS3(Server):
 
     def _converse(self, connection, stream):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        self._here.socket, self._here.stream = connection, stream
+        self._here.stream = stream
         super()._converse(connection, stream)
 
     def _answer(self, request):
-        request.socket, size = self._here.socket, int(request.headers.get("content-length", 0))
+        size = int(request.headers.get("content-length", 0))
         if "expect" in request.headers:
             request.socket.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.body = self._here.stream.read(size)

@@ -3,6 +3,7 @@
 import re
 import socket
 import socketserver
+import struct
 import threading
 import traceback
 from contextlib import suppress
@@ -23,6 +24,7 @@ class Request:
     """Among the requests of its connection, from 0."""
     body: bytes = b""
     """Empty if the client waits for 100 Continue, which this server never sends."""
+    socket: "socket.socket | None" = None
 
 
 class Last(bytes):
@@ -73,6 +75,17 @@ class Server(socketserver.ThreadingTCPServer):
         self.hung_up = threading.Semaphore(0)
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()
 
+    def hold(self, request, sent=b""):
+        """Send this much, and then nothing until the client hangs up."""
+        request.socket.sendall(sent)
+        request.socket.recv(1)
+        return Last(b"")
+
+    def reset(self, request, sent=b""):
+        request.socket.sendall(sent)
+        request.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        return Last(b"")
+
     def finish_request(self, connection, _):
         with suppress(OSError):
             if self.context:
@@ -91,11 +104,12 @@ class Server(socketserver.ThreadingTCPServer):
                 name, _, value = field.partition(":")
                 headers[name.lower()] = value.strip()
             body = stream.read(0 if "expect" in headers else int(headers.get("content-length", 0)))
-            self.requests.append(request := Request(method, target, headers, number, body))
+            request = Request(method, target, headers, number, body, connection)
+            self.requests.append(request)
             answer = self.answer(request)
             head = b"".join(answer.partition(b"\r\n\r\n")[:2])
             connection.sendall(head if method == "HEAD" else answer)
-            if isinstance(answer, Last):
+            if isinstance(answer, Last) or headers.get("connection") == "close":
                 return
 
     def stop(self):

@@ -5,7 +5,7 @@ import json
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, unquote
 
-from tests.sources.scripted import Server, reply, stored
+from tests.sources.scripted import Last, Server, reply, stored
 
 PAGE = 5
 QUANTUM = 256 << 10
@@ -32,7 +32,12 @@ class ScriptedGcs:
     def put(self, name, data):
         self.objects[name] = SimpleNamespace(data=data, generation=str(next(self._generations)))
 
+    def delete(self, name):
+        del self.objects[name]
+
     def answer(self, request):
+        if len(request.body) < int(request.headers.get("content-length", 0)):
+            return Last(b"")
         token = request.headers.get("authorization", "").removeprefix("Bearer ")
         if self.tokens is not None and token not in self.tokens:
             return as_json({"error": {"message": token, "errors": [{"reason": "authError"}]}}, 401)
@@ -46,7 +51,7 @@ class ScriptedGcs:
         if name in self.forbidden or name not in self.objects:
             return reply(403 if name in self.forbidden else 404)
         if request.method == "DELETE":
-            del self.objects[name]
+            self.delete(name)
             return reply(204)
         if query.get("alt") != "media":
             return as_json(self._resource(name))

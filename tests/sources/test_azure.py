@@ -11,6 +11,7 @@ import pytest
 import aioshard
 from aioshard import AccessError, NotFoundError, Shard, SpecError, UnavailableError
 from aioshard.sources.wire.service import Service
+from tests.faults.behind_proxy import UnderFaults, served
 from tests.servers import need_package
 from tests.servers.azurite import WRONG_KEY
 from tests.sources.scripted import LINES, ONCE, everything_in, read, reply, stored
@@ -374,3 +375,15 @@ async def test_a_proxy_is_used(serve, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", proxy.url)
     assert await read("az://box/a", {"account_host": f"{origin.url}/acct", "anon": True}) == LINES
     assert {request.target for request in proxy.requests} == {f"{origin.url}/acct/box/a"}
+
+
+class TestUnderFaults(UnderFaults):
+    @pytest.fixture
+    def store(self, azure):
+        client = azure.client
+        return served(
+            azure,
+            azure.azurite.endpoint,
+            delete=client.delete_blob,
+            keys=lambda folder: list(client.list_blob_names(name_starts_with=folder)),
+        )

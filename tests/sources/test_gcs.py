@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qs
+from urllib.request import Request, urlopen
 
 import pytest
 import trustme
@@ -13,6 +14,7 @@ import trustme
 import aioshard
 from aioshard import AccessError, ChangedError, NotFoundError, Shard, SpecError, UnavailableError
 from aioshard.sources.wire.service import Service
+from tests.faults.behind_proxy import UnderFaults, served
 from tests.servers import need_package
 from tests.sources.scripted import LINES, ONCE, Last, everything_in, read, reply
 from tests.sources.scripted_gcs import QUANTUM, as_json
@@ -236,3 +238,34 @@ async def test_an_upload_carries_its_checksum_and_can_be_cancelled(store, source
     assert store.server.requests[-1].headers["x-goog-hash"] == f"crc32c={check_value}"
     await dropped.abort()
     assert [session.state for session in store.sessions] == ["done", "cancelled"]
+
+
+class TestScriptedUnderFaults(UnderFaults):
+    @pytest.fixture
+    def store(self, scripted_gcs):
+        return served(
+            scripted_gcs,
+            scripted_gcs.server.url,
+            delete=scripted_gcs.delete,
+            keys=lambda folder: [key for key in scripted_gcs.objects if key.startswith(folder)],
+        )
+
+
+class TestEmulatorUnderFaults(UnderFaults):
+    # Unlike GCS, it forgets an upload as soon as it is finished, and takes half a body for all.
+    write_faults = ("503", "429", "reset")
+
+    @pytest.fixture
+    def store(self, gcs):
+        def ask(method, rest):
+            address = f"{gcs.endpoint}/storage/v1/b/{gcs.name}/o{rest}"
+            with urlopen(Request(address, method=method)) as answer:
+                return answer.read()
+
+        def keys(folder):
+            return [item["name"] for item in json.loads(ask("GET", f"?prefix={folder}"))["items"]]
+
+        def delete(key):
+            ask("DELETE", f"/{key}")
+
+        return served(gcs, gcs.endpoint, delete=delete, keys=keys, at_once=3)  # Its backlog is 5.

@@ -17,9 +17,10 @@ import pytest
 
 import aioshard
 from aioshard import AccessError, ChangedError, ExistsError, SpecError, UnavailableError
+from tests.faults.behind_proxy import UnderFaults, served
 from tests.servers import free_port, need_package
 from tests.sources.scripted import LINES, ONCE, Last, everything_in, joined, read, reply
-from tests.support import resources, run_python
+from tests.support import resources, run_python, until_error
 
 pytestmark = pytest.mark.anyio
 
@@ -241,6 +242,27 @@ async def test_aborting_and_deleting_leave_nothing(store, source_for):
     assert store.names() == []
 
 
+class TestWebHdfsUnderFaults(UnderFaults):
+    @pytest.fixture
+    def store(self, webhdfs):
+        return served(
+            webhdfs,
+            webhdfs.server.web,
+            delete=lambda key: webhdfs.server.ask("DELETE", "DELETE", f"{webhdfs.path}/{key}"),
+            keys=lambda folder: [folder + name for name in webhdfs.names(folder)],
+        )
+
+    async def test_a_draft_that_an_outage_leaves_is_removed_after_it(self, store, behind):
+        def choose(request):
+            is_late = "=RENAME" in request.target or "=DELETE" in request.target
+            return "503" if is_late and len(near.met) < 2 else None
+
+        near = behind(choose)
+        async with aioshard.create(f"{near.url}/d/a.txt", **near.options) as writer:
+            await writer.write("one")
+        assert (store.keys("d/"), len(near.met)) == (["d/a.txt"], 2)
+
+
 # Scripted WebHDFS
 
 
@@ -326,6 +348,29 @@ async def test_a_body_cut_without_a_length_is_not_a_short_file(serve, source_for
         await joined(source_for(url).read(aioshard.Shard(url), 0, None))
 
 
+async def test_no_block_of_a_new_file_is_given_for_the_old_one(serve, source_for):
+    """Hadoop's client, also in a DataNode, goes on in the new file if a later block has gone."""
+    need_package("hdfs")
+    old, new, replaced = b"a" * (1 << 20), b"b" * (1 << 20), threading.Event()
+
+    def answer(request):
+        if "op=OPEN" in request.target:
+            request.socket.sendall(reply(200, old, content_length=len(old + new)))
+            replaced.wait(30)
+            return new
+        status = {"type": "FILE", "length": len(old + new), "blockSize": len(old)}
+        status["modificationTime"] = int(replaced.is_set())
+        return reply(200, json.dumps({"FileStatus": status}).encode())
+
+    source = source_for(url := f"webhdfs://{serve(answer).netloc}/a")
+    async with aclosing(source.read(await source.stat(url), 0, None)) as chunks:
+        first = await anext(chunks)
+        replaced.set()
+        rest, error = await until_error(chunks)
+    assert isinstance(error, ChangedError)
+    assert old.startswith(first + b"".join(rest))
+
+
 async def test_swebhdfs_checks_certificates_and_stays_on_tls(serve, authority):
     secure, plain = (serve(lambda _: reply(200, LINES), c) for c in (authority.context(), None))
     datanodes = [plain, secure]
@@ -405,7 +450,7 @@ def hadoop(tmp_path):
         program = tmp_path / "hadoop"
         program.write_text(
             f'#!/bin/sh\ncd {tmp_path}\necho "$@" >>arguments\ncase $4 in\n'
-            f'-stat) echo "//regular file/{size}/1/a/" ;;\n-cat) {cat} ;;\nesac\n'
+            f'-stat) echo "//regular file/{size}/1/a/134217728" ;;\n-cat) {cat} ;;\nesac\n'
         )
         program.chmod(0o755)
         return aioshard.Shard("hdfs://127.0.0.1:1/a", size=size), {"hadoop_bin": program}

@@ -98,7 +98,11 @@ class AzureSource:
             raise NotFoundError("this is a container, not a blob", url=url)
         # The name that the SDK sends and signs.
         headers = {"x-ms-range" if n == "range" else n: value for n, value in headers.items()}
-        return await self._send(Call("GET", place, headers), *ANSWERS)
+        reply = await self._send(Call("GET", place, headers), *ANSWERS)
+        if reply.status == 412:  # A deleted blob may fail the condition too; a look-up says so.
+            reply.close()
+            await self.stat(url)
+        return reply
 
     async def _send(self, call: Call, *answers: int) -> Reply:
         return await self._account(call.place).send(call, answers)

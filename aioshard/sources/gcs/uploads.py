@@ -21,7 +21,8 @@ _QUANTUM = 256 * KIB
 _ABSENT = "0"
 # To a DELETE, 499 is success. A session that an emulator cannot cancel is never seen.
 _SETTLED = (200, 204, 404, 405, 410, 499, 501)
-_RECEIVED = re.compile(r"bytes=0-([0-9]{1,19})")
+# An emulator says 0-0 when it has nothing. GCS passes over a byte that is sent again.
+_RECEIVED = re.compile(r"bytes=0-([1-9][0-9]{0,18})")
 
 
 async def put(api: Api, threads: Threads, url: str, data: bytes, *, overwrite: bool) -> None:
