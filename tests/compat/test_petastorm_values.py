@@ -126,6 +126,15 @@ def test_an_endless_batch_reader_waits_for_a_rare_row(tmp_path, options):
         assert [next(reader).id.tolist() for _ in range(20)] == [[5]] * 20
 
 
+def test_a_reader_keeps_the_files_that_it_was_made_with(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, NUMBERS))
+    with petastorm.make_batch_reader(".", shuffle_row_groups=False) as reader:
+        monkeypatch.chdir(DATA / "petastorm" / "pycarbon_style")
+        for _ in range(2):
+            assert [number for batch in reader for number in batch.id] == list(range(len(NUMBERS)))
+            reader.reset()
+
+
 @pytest.mark.parametrize("path", ["plain", "predicate", "transform"])
 @pytest.mark.parametrize(
     ("kind", "stored", "wanted"),

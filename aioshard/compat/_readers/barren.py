@@ -1,34 +1,33 @@
 """Ends an endless batch reader that keeps no row. The core cannot: we drop the rows after it."""
 
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import aioshard
 from aioshard.compat._readers.options import Options
-
-_UNLUCKY_EPOCHS = 32  # A shuffled shard may miss the few wanted rows, but not this often.
+from aioshard.reading.portions import _BARREN_EPOCHS
 
 
 class BarrenGuard:
-    """Counts the data's rows with a second reader, only as far as a run of dropped rows demands."""
+    def __init__(self, core: aioshard.sync.Reader[Any], options: Options) -> None:
+        self._core, self._is_endless = core, options.num_epochs is None
+        by_chance = options.shuffle and (options.shard_count or 1) > 1
+        self._patience = _BARREN_EPOCHS if by_chance else 1
+        self._dropping_since: int | None = None
 
-    def __init__(self, open_once: Callable[[], aioshard.sync.Reader[Any]], options: Options):
-        self._open_once, self._is_endless = open_once, options.num_epochs is None
-        shards = options.shard_count or 1
-        by_chance = options.shuffle and shards > 1
-        # Twice the data's rows span a whole epoch, wherever they begin.
-        self._margin = max(2, _UNLUCKY_EPOCHS / shards if by_chance else 0)
-        self._batches: Iterator[Any] | None = None
-        self._counted = 0
+    def kept(self) -> None:
+        self._dropping_since = None
 
-    def check(self, dropped: int) -> None:
-        """`dropped` is the number of rows read since the last one that was kept."""
-        while self._is_endless and dropped > self._counted * self._margin:
-            if self._batches is None:  # It closes with its client.
-                self._batches = iter(self._open_once().batches(aioshard.AsArrow(None)))
-            if (batch := next(self._batches, None)) is None:
-                raise aioshard.SpecError(
-                    "num_epochs=None would never give a batch: a whole epoch leaves this reader "
-                    "no row; check the predicate, the filters and the transform"
-                )
-            self._counted += len(batch)
+    def dropped(self) -> None:
+        """The core's latest batch left no row."""
+        if not self._is_endless:
+            return
+        state = self._core.state_dict()
+        epoch = state["todo"][0][0] if state["todo"] else state["fresh"]
+        if self._dropping_since is None:
+            self._dropping_since = epoch
+        # Neither that epoch nor this one is known to be empty.
+        if epoch - self._dropping_since - 1 >= self._patience:
+            raise aioshard.SpecError(
+                "num_epochs=None would never give a batch: a whole epoch leaves this reader "
+                "no row; check the predicate, the filters and the transform"
+            )

@@ -7,7 +7,6 @@ import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import aioshard
@@ -33,9 +32,9 @@ def open_reader(url: Any, options: Options, *, batched: bool, mismatch: Exceptio
         client = aioshard.sync.Client(storage_options=options.storage(), cache=cache)
         owned.enter_context(client)
         with client.open(url) as probe:
-            stored = probe.schema
+            stored, shards = probe.schema, probe.shards
             if stored is None:
-                found = "files of another format" if probe.shards else "no files"
+                found = "files of another format" if shards else "no files"
                 reason = f"this needs Parquet or CarbonData, but there are {found}"
                 raise aioshard.SpecError(reason, url=os.fspath(urls[0]))
         is_decoded = declared_name(stored) is not None
@@ -56,15 +55,13 @@ def open_reader(url: Any, options: Options, *, batched: bool, mismatch: Exceptio
             arguments["where"], predicate = row_filter(predicate), None
         draw: Callable[[Any], Any] = iter
         if batched:
-            guard = BarrenGuard(partial(client.open, url, columns=(tested or columns)[:1]), options)
-            is_cut = "shuffle_parts" in arguments
-            draw = _batches(predicate, transform, options, guard, is_cut=is_cut)
+            draw = _batches(predicate, transform, options, is_cut="shuffle_parts" in arguments)
         else:
             arguments["transform"] = row_maker(transform, is_decoded=is_decoded)
 
         def start(resets: int) -> Pass:
             epoch = resets * (options.num_epochs or 0) if options.shuffle else 0
-            core = client.open(url, start_epoch=epoch, **arguments)
+            core = client.open(shards, start_epoch=epoch, **arguments)
             return core, draw(core)
 
         return Reader(transform.schema, start, owned.pop_all(), batched=batched)
@@ -82,19 +79,14 @@ def _predicate(options: Options, schema: Unischema) -> Any:
 
 
 def _batches(
-    predicate: Any,
-    transform: Transform,
-    options: Options,
-    guard: BarrenGuard,
-    *,
-    is_cut: bool,
+    predicate: Any, transform: Transform, options: Options, *, is_cut: bool
 ) -> Callable[[Any], Flattened]:
     make = ColumnMaker(predicate, transform, 1 if is_cut else options.shuffle_row_drop_partitions)
     threads = 1 if options.reader_pool_type == "dummy" else options.workers_count
 
     def draw(core: Any) -> Flattened:
         batches = core.batches(aioshard.AsArrow(None))
-        return Flattened(batches.map(lambda batch: (len(batch), make(batch)), threads), guard)
+        return Flattened(batches.map(make, threads), BarrenGuard(core, options))
 
     return draw
 

@@ -87,10 +87,8 @@ class Reader:
 class Flattened:
     """Unlike a generator or `chain`, it does not seem to have ended after an error."""
 
-    def __init__(self, lists: Iterator[tuple[int, list[Any]]], guard: BarrenGuard) -> None:
-        """Each list comes with the number of rows that it was made of."""
+    def __init__(self, lists: Iterator[list[Any]], guard: BarrenGuard) -> None:
         self._lists, self._guard = lists, guard
-        self._dropped = 0
         self._ready: deque[Any] = deque()
 
     def __iter__(self) -> Self:
@@ -98,8 +96,8 @@ class Flattened:
 
     def __next__(self) -> Any:
         while not self._ready:
-            self._guard.check(self._dropped)
-            rows, items = next(self._lists)
-            self._dropped = 0 if items else self._dropped + rows
-            self._ready.extend(items)
+            self._ready.extend(next(self._lists))
+            if not self._ready:
+                self._guard.dropped()
+        self._guard.kept()
         return self._ready.popleft()
