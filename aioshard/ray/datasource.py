@@ -10,6 +10,7 @@ from ray.data import Dataset, Datasource, ReadTask, read_datasource
 from ray.data.block import BlockMetadata
 
 import aioshard
+from aioshard.client import divide_options
 from aioshard.ray.blocks import blocks
 from aioshard.specs.manifest import Spec
 from aioshard.specs.origins import is_local
@@ -49,8 +50,7 @@ def read(spec: Spec | Table[Any], **options: Any) -> Dataset:
 
 
 def _list(spec: Spec, options: Options) -> list[aioshard.Shard]:
-    for_client = {name: options[name] for name in options.keys() & _CLIENT_OPTIONS}
-    shards = aioshard.sync.ls(spec, **for_client)
+    shards = aioshard.sync.ls(spec, **divide_options(options)[0])
     for shard in shards:
         if shard.size is None and is_local(shard.url):
             reason = "Ray's tasks cannot read a pipe of the driver's; copy it to a file"
