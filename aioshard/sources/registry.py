@@ -19,7 +19,12 @@ from aioshard.tasks import Threads
 from aioshard.urls import scheme_of
 
 _GROUP = "aioshard.sources"
-_AZURE = ("AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_CONNECTION_STRING")
+_AZURE = (
+    "AZURE_STORAGE_ACCOUNT",
+    "AZURE_STORAGE_ACCOUNT_NAME",
+    "AZURE_STORAGE_ACCOUNT_URL",
+    "AZURE_STORAGE_CONNECTION_STRING",
+)
 # The variables that choose a server, by the start of a scheme.
 _ENVIRONMENTS = {
     "s3": ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE"),

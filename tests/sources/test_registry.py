@@ -4,6 +4,8 @@ import pytest
 
 import aioshard
 from aioshard import Shard, SpecError
+from aioshard.sources import Sources
+from aioshard.tasks import Threads
 from tests.sources.scripted import LINES, everything_in, read, stored
 
 pytestmark = pytest.mark.anyio
@@ -97,3 +99,11 @@ async def test_entry_points_add_and_replace_stores(tmp_path, monkeypatch, serve)
     options = {"key": "flat", "mem": {"content": LINES}}
     assert await read(["mem://b/a", f"{serve(stored).url}/a"], options) == LINES + b"default\n"
     assert Memory.closed == 2
+
+
+def test_azure_servers_that_the_environment_names_do_not_share_cached_blocks(monkeypatch):
+    sources, identities = Sources(None, None, Threads()), set()
+    for port in 1, 2:
+        monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_URL", f"http://127.0.0.1:{port}/account")
+        identities.add(sources.identity("az://container/a"))
+    assert len(identities) == 2
