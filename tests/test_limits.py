@@ -161,12 +161,10 @@ def test_a_claimed_size_costs_nothing(refused, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["txt", "gz"])
-@pytest.mark.parametrize(("remote", "shuffle"), [(False, False), (True, False), (True, True)])
+@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize("shuffle", [False, True])
 def test_a_paused_reader_holds_little(capped, far, suffix, remote, shuffle):
-    """The shards are one file under 64 names: 2 GiB if plain, and 48 GiB if not.
-
-    Shuffle windows lie beside `memory`, so two of the default size would not fit.
-    """
+    """The shards are one file under 64 names: 2 GiB if plain, and 48 GiB if not."""
     first = far.folder / f"0.{suffix}"
     if suffix == "gz":
         first.write_bytes(gzip.compress(b"ab\n" * 4 * MIB) * 64)
@@ -174,7 +172,9 @@ def test_a_paused_reader_holds_little(capped, far, suffix, remote, shuffle):
         first.write_bytes((b"x" * 127 + b"\n") * (MIB // 4))
     for number in range(1, 64):
         (far.folder / f"{number}.{suffix}").hardlink_to(first)
-    given = {"spec": f"{far.folder}/", "shuffle": shuffle, "shuffle_buffer": "8MiB"}
+    given = {"spec": f"{far.folder}/", "shuffle": shuffle}
+    if suffix == "txt":  # Two full windows lie beside `memory`, which leaves no margin.
+        given["shuffle_buffer"] = "32MiB"
     if remote:
         given["spec"] = f"{far.endpoint}/data/{{0..63}}.{suffix}"
     assert capped(PAUSING, given) == 1000

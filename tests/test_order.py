@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
-from itertools import product
+from itertools import product, repeat
 
 import pytest
 
@@ -168,6 +168,28 @@ async def test_the_order_is_pinned():
     large = Memory({"a.txt": lines(numbered(20_000, width=999))}, chunk=1 << 20)
     got = await read("mem://a.txt", **large.options, **options | {"shuffle_buffer": "8MiB"})
     assert digest(got)[:16] == "65401d156daf8c79"
+
+
+@pytest.mark.parametrize("kind", ["byte_lines", "jsonl", "csv"])
+async def test_short_and_long_records_share_a_window_however_they_arrive(kind):
+    draw = random.Random(0)
+    files = {
+        f"d/{shard}.dat": b"1\n"
+        + b"".join(
+            b"%d%0*d\n" % (shard, width, n) + b"\n" * (kind != "byte_lines" and n % 7 == 0)
+            for width in draw.choices([3, 90], k=4)
+            for n in range(30)
+        )
+        for shard in range(1, 5)
+    }
+    orders = []
+    for chunk in 13, 200, 1 << 20:
+        options = Memory(files, repeat(chunk)).options | {"format": kind, "positions": True}
+        stored = await read("mem://d/", **options)
+        shuffled = await read("mem://d/", shuffle=True, shuffle_buffer=20_000, **options)
+        assert sorted(shuffled, key=lambda pair: (pair[0].shard.url, pair[0].offset)) == stored
+        orders.append([record for _, record in shuffled])
+    assert orders[0] == orders[1] == orders[2] != [record for _, record in stored]
 
 
 async def test_epochs_and_seeds_differ_and_start_epoch_joins_in():

@@ -1,16 +1,15 @@
 """What the pump hands over: frames in the order of delivery, each with its place in the plan."""
 
-from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from aioshard.batching import Origin, Undecoded, View
 from aioshard.formats.base import Damaged, Decode, Frames
 from aioshard.plan.progress import Cursor, Mark, Progress
 from aioshard.plan.schedule import Schedule, Step
 from aioshard.reading.pieces import PieceReading
-from aioshard.shard import Position, Shard
+from aioshard.shard import Position
 
 
 class Block:
@@ -160,87 +159,3 @@ class StoredBlock(Block):
         return step.interrupted(
             Cursor(slot + cursor.step, cursor.stop, cursor.step, slot + 1, marks)
         )
-
-
-class Segment(NamedTuple):
-    """Frames `low` up to `high` of a block, which a window took from one piece."""
-
-    source: Frames
-    low: int
-    high: int
-    shard: Shard
-    first_number: int | None
-
-
-class Window(Block):
-    """Frames from all the pieces of a group, to be delivered in the order of `places`."""
-
-    __slots__ = ("_after", "_cursor", "_firsts", "_frames", "_has_offsets", "_segments", "places")
-
-    def __init__(
-        self,
-        step: Step,
-        cursor: Cursor,
-        segments: list[Segment],
-        marks_after: tuple[Mark | None, ...],
-        has_offsets: bool,
-    ) -> None:
-        super().__init__(step)
-        self.ends_step = False
-        self._segments = segments
-        self._has_offsets = has_offsets
-        self._frames: list[Any] = []
-        self._firsts: list[int] = []
-        for source, low, high, _, _ in segments:
-            self._firsts.append(len(self._frames))
-            self._frames += source.cut()[low:high]
-            self.size += source.size * (high - low) // len(source.cut())
-        decoders = {None if each.source.damaged else each.source.decode for each in segments}
-        self.decode = decoders.pop() if len(decoders) == 1 else None
-        self.places: Sequence[int] = array("I")
-        self._cursor = cursor
-        self._after = cursor._replace(base=cursor.base + len(self._frames), marks=marks_after)
-
-    @property
-    def total(self) -> int:
-        return len(self._frames)
-
-    @property
-    def owed(self) -> range:
-        return self._cursor.owed(self._cursor.base, len(self._frames))
-
-    @property
-    def following(self) -> Cursor:
-        """The cursor of the next window."""
-        return self._after._replace(next=self._cursor.next + len(self.owed) * self._cursor.step)
-
-    def count(self) -> int:
-        return len(self.places)
-
-    def frames(self, low: int, high: int) -> list[Any]:
-        return list(map(self._frames.__getitem__, self.places[low:high]))
-
-    def decoder(self, index: int) -> Decode:
-        return self._locate(index)[0].source.decode
-
-    def position(self, index: int) -> Position:
-        segment, distance = self._locate(index)
-        offset = segment.source.starts()[segment.low + distance] if self._has_offsets else None
-        number = None if segment.first_number is None else segment.first_number + distance
-        return Position(segment.shard, offset, number)
-
-    def tracker(self) -> Callable[[int], Progress]:
-        """It holds no frames, or a third window would stay in memory."""
-        step, cursor, following, count = self.step, self._cursor, self.following, self.count()
-
-        def progress(delivered: int) -> Progress:
-            if delivered == count:
-                return step.interrupted(following)
-            return step.interrupted(cursor._replace(next=cursor.next + delivered * cursor.step))
-
-        return progress
-
-    def _locate(self, index: int) -> tuple[Segment, int]:
-        place = self.places[index]
-        number = bisect_right(self._firsts, place) - 1
-        return self._segments[number], place - self._firsts[number]

@@ -14,9 +14,10 @@ from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Schedule, Series, Step
 from aioshard.reading.blocks import Block, Run, StoredBlock
 from aioshard.reading.channel import Channel
+from aioshard.reading.lanes import Lane, Segment
 from aioshard.reading.pieces import PieceReader, PieceReading, whole_reading
 from aioshard.reading.strands import Strand
-from aioshard.reading.windows import Lane, windows
+from aioshard.reading.windows import windows
 from aioshard.tasks import Tasks, Turns
 
 _SMALLEST_LANE_STRIDE = 64 * KIB
@@ -44,6 +45,7 @@ class Pump:
         self._budget = fetcher.stores.budget
         self._turns = Turns()
         self._held: Block | None = None
+        self._latest: list[Segment] = []
         self.ahead = ReadAhead(fetcher, tasks, self._groups(progress))
         self.abandoned: Step | None = None
         """A step whose remaining records the consumer does not want."""
@@ -58,6 +60,7 @@ class Pump:
                     await self._read_step(*unit, streams)
                 await self._pause()
         finally:
+            self._latest = []
             self.ahead.close()
 
     def _groups(self, progress: Progress) -> Iterator[tuple[_Unit, list[Span]]]:
@@ -145,22 +148,29 @@ class Pump:
         def stride() -> int:
             return max(_SMALLEST_LANE_STRIDE, self.ahead.stride // len(streams))
 
-        unused = iter(streams)
+        unused, has_offsets = iter(streams), self._pieces.has_offsets
         lanes = [
-            Lane(each, self._pieces.frames(each, next(unused), stride)) if each else None
+            Lane(each, self._pieces.frames(each, next(unused), stride), has_offsets)
+            if each
+            else None
             for each in readings
         ]
         async with AsyncExitStack() as stack:
             for lane in filter(None, lanes):
                 stack.push_async_callback(lane.blocks.aclose)
-            filled = windows(step, lanes, self._schedule.order, self._pieces.has_offsets)
+            filled = windows(step, lanes, self._schedule.order, has_offsets)
             stack.push_async_callback(filled.aclose)
             cursor = step.cursor
             async for window in filled:
                 cursor = window.following
                 self._channel.put(window)
+                spent, self._latest = self._latest, list(window.segments)
                 del window
                 await self._pause()
+                # The consumer has left the window before. Freed at once, it would hold the loop.
+                while spent:
+                    spent.pop()
+                    await self._turns.share()
         if cursor.owes_from(cursor.next):
             self._check_count(step, cursor.base)
 

@@ -1,74 +1,120 @@
 """Filling and permuting the windows of a shuffled group."""
 
 from array import array
-from bisect import bisect_left
-from collections.abc import AsyncGenerator
+from bisect import bisect_right
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
 
-from aioshard.formats.base import Frames
+from aioshard.formats.base import Decode
 from aioshard.plan.chance import shuffle
 from aioshard.plan.epochs import Order
-from aioshard.plan.progress import Mark
+from aioshard.plan.progress import Cursor, Mark, Progress
 from aioshard.plan.schedule import Step
-from aioshard.reading.blocks import Segment, Window
-from aioshard.reading.pieces import PieceReading
+from aioshard.reading.blocks import Block
+from aioshard.reading.lanes import Lane, Segment
+from aioshard.shard import Position
 from aioshard.tasks import Turns, gather
 
-_FRAME_COST = 64  # Bytes of memory that a frame takes beside its own. Part of the order.
 
+class Window(Block):
+    """Frames from all the pieces of a group, to be delivered in the order of its places.
 
-class Lane:
-    """One piece of a group. Between windows it has its next frame at hand, or is finished."""
+    A place is an index into `_frames`. If any stock is packed there is no such list, and a place
+    has its segment's number in the high bits, and an index into the stock in the low ones.
+    """
 
-    def __init__(self, reading: PieceReading, blocks: AsyncGenerator[Frames, None]) -> None:
-        self.blocks = blocks
-        self._shard = reading.piece.shard
-        self._number = reading.mark.number
-        self._block: Frames | None = None
-        self._place = 0
+    __slots__ = (
+        "_bits",
+        "_cursor",
+        "_firsts",
+        "_frames",
+        "_has_offsets",
+        "_places",
+        "following",
+        "owed",
+        "segments",
+    )
 
-    def mark(self, has_offsets: bool) -> Mark | None:
-        if self._block is None:
-            return None
-        return Mark(self._block.starts()[self._place] if has_offsets else None, self._number)
+    def __init__(
+        self,
+        step: Step,
+        cursor: Cursor,
+        segments: list[Segment],
+        marks_after: tuple[Mark | None, ...],
+        has_offsets: bool,
+    ) -> None:
+        size = sum(stock.size * (high - low) // stock.count for stock, low, high, *_ in segments)
+        super().__init__(step, size)
+        self.ends_step = False
+        self.segments = segments
+        self._cursor = cursor
+        self._has_offsets = has_offsets
+        decoders = {None if each.stock.damaged else each.stock.decode for each in segments}
+        self.decode = decoders.pop() if len(decoders) == 1 else None
+        self._frames: list[Any] | None = [] if all(each.stock.frames for each in segments) else None
+        self._firsts: list[int] = []
+        self._bits = max((each.high for each in segments), default=0).bit_length()
+        self._places = array("I" if len(segments) << self._bits < 1 << 32 else "Q")
+        total = sum(each.high - each.low for each in segments)
+        self.owed = cursor.owed(cursor.base, total)
+        self.following = cursor._replace(
+            next=cursor.next + len(self.owed) * cursor.step,
+            base=cursor.base + total,
+            marks=marks_after,
+        )
+        """The cursor of the next window."""
 
-    async def take(self, quota: int, turns: Turns) -> list[Segment]:
-        """The frames that start within the quota. Offsets decide, never where chunks ended."""
-        segments: list[Segment] = []
-        if (block := self._block or await self._advance()) is None:
-            return segments
-        reach = block.starts()[self._place] + quota
-        while block is not None:
-            low, high = self._place, len(block.cut())
-            if block.end + _FRAME_COST * (high - low) > reach:
-                high = _first_beyond(block, low, reach)
-            if high > low:
-                segments.append(Segment(block, low, high, self._shard, self._number))
-                reach -= _FRAME_COST * (high - low)
-                self._place = high
-                if self._number is not None:
-                    self._number += high - low
-            if high < len(block.cut()):
+    async def permute(self, seed: int, turns: Turns) -> None:
+        places, owed = self._places, self.owed
+        for number, (stock, low, high, _, _) in enumerate(self.segments):
+            await turns.share()
+            if self._frames is None:
+                first = (number << self._bits) + low
+            else:
+                first = len(self._frames)
+                self._frames += stock.frames[low:high]
+            self._firsts.append(first)
+            places.extend(range(first, first + high - low))
+        for settled in shuffle(places, "window", seed, *self.step.group[:3], self._cursor.base):
+            if settled >= owed.stop:
                 break
             await turns.share()
-            block = await self._advance()
-        return segments
+        self._places = places[owed.start : owed.stop : owed.step]
 
-    async def _advance(self) -> Frames | None:
-        self._place = 0
-        self._block = await anext(self.blocks, None)
-        while self._block is not None and not self._block.cut():
-            self._block = await anext(self.blocks, None)
-        return self._block
+    def count(self) -> int:
+        return len(self._places)
 
+    def frames(self, low: int, high: int) -> list[Any]:
+        places = self._places[low:high]
+        if self._frames is not None:
+            return list(map(self._frames.__getitem__, places))
+        segments, bits, mask = self.segments, self._bits, (1 << self._bits) - 1
+        return [segments[place >> bits].stock.frame(place & mask) for place in places]
 
-def _first_beyond(block: Frames, low: int, reach: int) -> int:
-    starts = block.starts()
-    return bisect_left(
-        range(len(starts)),
-        reach,
-        low,
-        key=lambda place: starts[place] + _FRAME_COST * (place - low),
-    )
+    def decoder(self, index: int) -> Decode:
+        return self._locate(index)[0].stock.decode
+
+    def position(self, index: int) -> Position:
+        segment, distance = self._locate(index)
+        offset = segment.stock.start(segment.low + distance) if self._has_offsets else None
+        number = None if segment.first_number is None else segment.first_number + distance
+        return Position(segment.shard, offset, number)
+
+    def tracker(self) -> Callable[[int], Progress]:
+        """It holds no frames, or a third window would stay in memory."""
+        step, cursor, following, count = self.step, self._cursor, self.following, self.count()
+
+        def progress(delivered: int) -> Progress:
+            if delivered == count:
+                return step.interrupted(following)
+            return step.interrupted(cursor._replace(next=cursor.next + delivered * cursor.step))
+
+        return progress
+
+    def _locate(self, index: int) -> tuple[Segment, int]:
+        place = self._places[index]
+        number = bisect_right(self._firsts, place) - 1
+        return self.segments[number], place - self._firsts[number]
 
 
 async def windows(
@@ -79,17 +125,12 @@ async def windows(
     while (live := [lane for lane in lanes if lane]) and cursor.owes_from(cursor.next):
         quota = max(1, order.shuffle_buffer // len(live))
         taken = await gather(*(lane.take(quota, turns) for lane in live))
-        marks = tuple(lane.mark(has_offsets) if lane else None for lane in lanes)
+        marks = tuple(lane.mark() if lane else None for lane in lanes)
         lanes = [lane if mark else None for lane, mark in zip(lanes, marks, strict=True)]
         window = Window(step, cursor, [each for part in taken for each in part], marks, has_offsets)
-        key = ("window", order.seed, *step.group[:3], cursor.base)
+        del taken
         cursor = window.following
-        if owed := window.owed:
-            places = array("I", range(window.total))
-            for settled in shuffle(places, *key):
-                if settled >= owed.stop:
-                    break
-                await turns.share()
-            window.places = places[owed.start : owed.stop : owed.step]
+        if window.owed:
+            await window.permute(order.seed, turns)
             yield window
-        del window, taken  # Or they would live on while the next window fills.
+        del window  # Or it would live on while the next one fills.
