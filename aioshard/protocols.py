@@ -90,7 +90,8 @@ class UploadingSource(WritableSource, Protocol):
 class Receiver(Protocol):
     """Is told of a flight's progress, on the event loop and in no task."""
 
-    def received(self, chunk: bytes) -> None: ...
+    def received(self, chunk: bytes | memoryview) -> None:
+        """A view is good only until this returns."""
 
     def completed(self) -> None: ...
 
@@ -100,6 +101,10 @@ class Receiver(Protocol):
 
 class Flight(Protocol):
     """A read whose request has been sent."""
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether something has arrived, and waits while earlier reads are served."""
 
     def resume(self) -> AsyncGenerator[bytes, None]:
         """The bytes that the receiver has not had, as `read` gives them. It is told no more."""

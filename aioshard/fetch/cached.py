@@ -96,12 +96,12 @@ class _Filling(Transfer):
             self._claimed = []
         return drained
 
-    def deliver(self, chunk: bytes) -> None:
+    def deliver(self, chunk: bytes | memoryview) -> None:
         outer, low = self._outer, self.position
         wanted = chunk[max(0, outer.position - low) : max(0, (outer.stop or UNLIMITED) - low)]
         if wanted:
             outer.deliver(wanted)
-        view, size = memoryview(chunk), outer.block_size
+        view, size = memoryview(bytes(chunk)), outer.block_size
         while view:
             start = self.position - self.position % size
             end = start + self._blocks.length(start, size)

@@ -16,7 +16,8 @@ _SHORTEST_ROUND = 16  # Requests. Fewer say too little about throughput or throt
 _REQUEST_WORTH = 32 * KIB  # Bytes of throughput that a finished request counts as by itself.
 _REAL_GAIN = 1.1  # A smaller rise in throughput is noise.
 _REST = 16  # Rounds between tries at a higher limit, once one has failed to pay.
-_SPARE = 0.15  # With less idle time for each second of work, more requests only add handshakes.
+_SETTLING = 6  # Rounds after a fit, in which the loop is idle because connections are opening.
+_SPARE = 0.3  # With less idle time for each second of work, more requests only add handshakes.
 
 
 def _descriptor_limit() -> int:
@@ -46,6 +47,7 @@ class Tuner:
         """Finding out by rounds what a distant store needs would take long."""
         if self._is_free and not self._was_throttled:
             self.limit = min(self._ceiling, max(_LOWEST_FIT, enough))
+            self._resting = _SETTLING
 
     def _begin_round(self) -> None:
         self._began = time.monotonic()
@@ -68,6 +70,7 @@ class Tuner:
             self._was_throttled, self._rate_to_beat, self._resting = True, 0.0, 0
         elif self._resting:
             self._resting -= 1
+            self._load.spare()  # The next sample begins here.
         elif self._load.spare() > _SPARE and self._peak >= self.limit:
             self._grow_if_it_paid(self._bytes / max(time.monotonic() - self._began, 1e-6))
 

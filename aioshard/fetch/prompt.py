@@ -47,7 +47,7 @@ class PromptRequest(Request):
         else:
             self._let_go(None)
 
-    def received(self, chunk: bytes) -> None:
+    def received(self, chunk: bytes | memoryview) -> None:
         self.heard(len(chunk), progress=True)
         self._transfer.deliver(chunk)
 
@@ -65,7 +65,9 @@ class PromptRequest(Request):
     def check(self, now: float, /) -> None:
         if self._task is not None:
             super().check(now)
-        elif self._successor is None and (self._is_overdue(now) or self._may_soon_be_hedged(now)):
+        elif self._successor is not None or self._flight is None or self._flight.is_unread:
+            return
+        elif self._is_overdue(now) or self._may_soon_be_hedged(now):
             self.needs_task()
 
     def _admitted(self, ticket: asyncio.Future[None]) -> None:

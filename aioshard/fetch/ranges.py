@@ -75,7 +75,7 @@ class _Picking(SmallTransfer):
         self._first_open = 0
         self.parts: list[list[bytes]] = [[] for _ in merged.ranges]
 
-    def deliver(self, chunk: bytes) -> None:
+    def deliver(self, chunk: bytes | memoryview) -> None:
         low, ranges = self.position, self._ranges
         self.position = high = low + len(chunk)
         for index in range(self._first_open, len(ranges)):
@@ -83,7 +83,9 @@ class _Picking(SmallTransfer):
             if first >= high:
                 break
             if end > low:
-                self.parts[index].append(chunk[first - low if first > low else 0 : end - low])
+                self.parts[index].append(
+                    bytes(chunk[first - low if first > low else 0 : end - low])
+                )
             if end <= high and index == self._first_open:
                 self._first_open += 1
 

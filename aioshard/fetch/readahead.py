@@ -28,6 +28,7 @@ _REFILL_SHARE = 12  # The window is topped up when this fraction of it is free.
 _LARGEST_BURST = 64  # Requests that are begun in one pass of the loop, in a few milliseconds.
 _TASTE = 3 * MIB  # Consumed before the window grows. Smaller steps would each cost a round trip.
 _FASTEST_GROWTH = 1.0  # Bytes of window gained for each byte consumed.
+_SPARE = 0.25  # Idle time for each second of work, below which more would only cost page faults.
 _PARTS_IN_WINDOW = 32  # Connections that a large shard gets; one gives about 90 MB/s.
 _NEAR_PARTS_IN_WINDOW = 5
 _SMALLEST_PART = 256 * KIB
@@ -179,8 +180,7 @@ class ReadAhead(Generic[G]):
         self.fill()
         self._grow_until = self.consumed + self._window
         if self._load is not None:
-            # Only what would keep the loop busy: more would just cost page faults.
-            self._growth = min(_FASTEST_GROWTH, self._load.spare())
+            self._growth = min(_FASTEST_GROWTH, max(0.0, self._load.spare() - _SPARE))
         elif self.consumed > 2 * _FIRST_WINDOW:
             self._load = Load(0.0)  # The idle start says nothing about the window.
 

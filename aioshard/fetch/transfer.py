@@ -133,7 +133,7 @@ class Transfer:
         if self.task is not None:
             self.task.cancel()
 
-    def deliver(self, chunk: bytes) -> None:
+    def deliver(self, chunk: bytes | memoryview) -> None:
         self.position += len(chunk)
         self._held += len(chunk)
         self.chunks.append(chunk if type(chunk) is bytes else bytes(chunk))

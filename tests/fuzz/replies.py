@@ -1,8 +1,8 @@
 """HTTP replies to a ranged GET. A flight only searches the head, yet agrees with the parser."""
 
 from aioshard import Shard
-from aioshard.sources.wire.connection import Connection
 from aioshard.sources.wire.flights import LeanFlight
+from aioshard.sources.wire.parsing import LeanReply
 from aioshard.sources.wire.ranges import ANSWERS, read_range
 from aioshard.sources.wire.replies import refusal
 from tests.fuzz.inputs import choose, collect, finish, in_chunks, numbered
@@ -20,24 +20,23 @@ def seeds():
     return numbered([whole, [reply(206, BODY[5:15], content_range="bytes 5-14/30", **more)]])
 
 
-class Line(Connection):
-    """A connection with no socket, which is its own transport and owner."""
+class Line:
+    """Stands in for a connection."""
 
-    def __init__(self):
-        self.transport = self._owner = self
-        self.tls = self._reply = self._handshake = None
-        self.closed = False
+    listener = None
 
     def play(self, chunks):
         for chunk in chunks:
-            self.data_received(chunk)
-        self.eof_received()
+            if self.listener:
+                self.listener.feed(chunk)
+        if self.listener:
+            self.listener.feed_end(orderly=True)
 
-    def abort(self):
-        self.closed = True
+    def listen(self, listener):
+        self.listener = listener
 
-    def rested(self, connection):
-        pass
+    def release(self, *, reuse):
+        self.listener = None
 
     def resume_reading(self):
         pass
@@ -57,7 +56,7 @@ class Receiver:
 
 def parsed(chunks):
     line = Line()
-    lean = line.expect(SHARD.url, body_left=0)
+    lean = LeanReply.taking_over(line, SHARD.url, body_left=0)
     line.play(chunks)
     return lean
 
@@ -83,7 +82,7 @@ def by_parser(chunks, start, stop):
 
 def by_flight(chunks, start, stop):
     line, receiver = Line(), Receiver()
-    line._reply = flight = LeanFlight(
+    line.listener = flight = LeanFlight(
         line, SHARD, start, stop, receiver, lambda lean: negotiated(lean, chunks, start, stop)
     )
     line.play(chunks)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from aioshard.sources.s3.calls import Call
 from aioshard.sources.s3.settings import Settings
 from aioshard.sources.s3.signing import Keys
-from aioshard.sources.wire.connection import LeanReply
+from aioshard.sources.wire.parsing import LeanReply
 from aioshard.sources.wire.pool import Origin, Pool
 from aioshard.sources.wire.proxies import proxy_for
 from aioshard.sources.wire.service import PORTS, escape, query_of

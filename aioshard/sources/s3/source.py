@@ -18,9 +18,9 @@ from aioshard.sources.s3.sdk import MAX_ERROR, Sdk
 from aioshard.sources.s3.settings import REGION, Settings, flattened, load_settings
 from aioshard.sources.s3.signing import Keys
 from aioshard.sources.shared import Shared
-from aioshard.sources.wire.connection import LeanReply
 from aioshard.sources.wire.flights import LeanFlight
 from aioshard.sources.wire.general import General
+from aioshard.sources.wire.parsing import LeanReply
 from aioshard.sources.wire.pool import Pool
 from aioshard.sources.wire.ranges import ANSWERS, describe, range_headers, read_range
 from aioshard.sources.wire.replies import Reply, malformed, read_all, refusal
@@ -96,18 +96,17 @@ class S3Source:
         bucket, _, key = shard.url.partition("://")[2].partition("/")
         route, settings = self._routes.get(bucket), self._settings.latest
         keys = self._credentials.keys.at_hand() if self._credentials else None
-        if not (
-            route and route.origin.idle and settings and key and (keys or not self._credentials)
-        ):
+        if not (route and settings and key and (keys or not self._credentials)):
             return None
         headers = range_headers(shard, start, stop)
         if "if-match" not in headers or self._rescues:
             return None
         request = direct.object_request(route, "GET", key, headers, keys, settings.requester_pays)
-        connection = self._pool.take_idle(route.origin)
+        if (connection := self._pool.take(route.origin)) is None:
+            return None
         negotiate = partial(self._read_sent, shard, start, stop, route, keys)
         flight = LeanFlight(connection, shard, start, stop, receiver, negotiate)
-        return flight if connection.send_for(flight, request) else None
+        return flight if connection.send(request, flight) else None
 
     def _read_sent(
         self,

@@ -9,7 +9,8 @@ from collections.abc import AsyncGenerator, Callable
 from aioshard.arguments import KIB
 from aioshard.protocols import Receiver
 from aioshard.shard import Shard
-from aioshard.sources.wire.connection import Connection, LeanReply
+from aioshard.sources.wire.connection import Connection
+from aioshard.sources.wire.parsing import LeanReply
 
 _LONGEST_HEAD = 4 * KIB
 
@@ -27,6 +28,8 @@ class LeanFlight:
         "_start",
         "_stop",
     )
+
+    can_wait = True
 
     def __init__(
         self,
@@ -46,6 +49,10 @@ class LeanFlight:
         self._left = 0  # Bytes of the body still to come, once the head has.
         self._reply: LeanReply | None = None
 
+    @property
+    def is_unread(self) -> bool:
+        return self._connection.is_passed_over
+
     def feed(self, data: bytes | memoryview) -> None:
         left, body = self._left, data
         if not left:
@@ -59,7 +66,7 @@ class LeanFlight:
             return
         self._left = left = left - len(body)
         if body:
-            self._receiver.received(bytes(body))
+            self._receiver.received(body)
         if not left:
             self._connection.release(reuse=True)
             self._receiver.completed()
@@ -77,7 +84,8 @@ class LeanFlight:
 
     def _as_reply(self) -> LeanReply:
         if self._reply is None:
-            self._reply = self._connection.expect(self._shard.url, body_left=self._left)
+            url = self._shard.url
+            self._reply = LeanReply.taking_over(self._connection, url, body_left=self._left)
         return self._reply
 
     def _is_expected(self, head: bytes) -> bool:

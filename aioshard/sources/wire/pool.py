@@ -5,7 +5,6 @@ import errno
 import os
 import socket
 import ssl
-import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +12,9 @@ from functools import partial
 from aioshard.arguments import KIB
 from aioshard.errors import AioshardError
 from aioshard.sources.shared import Shared
-from aioshard.sources.wire.connection import RECEIVE, Connection, LeanReply
+from aioshard.sources.wire.connection import RECEIVE, Connection
+from aioshard.sources.wire.parsing import LeanReply
+from aioshard.sources.wire.poller import Poller
 from aioshard.sources.wire.replies import unreachable
 from aioshard.sources.wire.tls import Tls
 from aioshard.tasks import Tasks, Threads
@@ -31,7 +32,7 @@ _DIALS_IN_A_PASS = 12
 # First replies on new connections, the quickest of which gives the distance to the store.
 _WAITS_TIMED = 8
 # Small requests a second that one core manages.
-_PLAIN_RATE, _SECURE_RATE = 4000, 2000
+_PLAIN_RATE, _SECURE_RATE = 5000, 2800
 
 
 @dataclass(eq=False, slots=True)
@@ -49,13 +50,14 @@ class Origin:
 
 class Pool:
     def __init__(self, context: Shared[ssl.SSLContext], tasks: Tasks, threads: Threads) -> None:
+        self.poller = Poller()
+        self.received = memoryview(bytearray(RECEIVE))
         self.decrypted = memoryview(bytearray(RECEIVE + _RECORD))
         self._context = context
         self._tasks = tasks
         self._threads = threads
         self._origins: dict[tuple[str, int, bool], Origin] = {}
         self._homes: dict[Connection, Origin] = {}
-        self._open: set[Connection] = set()
         # When each unused connection expires, the earliest first.
         self._idle: OrderedDict[Connection, float] = OrderedDict()
         files = os.sysconf("SC_OPEN_MAX")
@@ -79,7 +81,17 @@ class Pool:
             self._origins[host, port, secure] = Origin(host, port, secure, addresses)
         return self._origins[host, port, secure]
 
-    def take_idle(self, origin: Origin) -> Connection:
+    def take(self, origin: Origin) -> Connection | None:
+        """An unused connection, or a new one if that needs no waiting. `send` says what failed."""
+        if origin.idle:
+            return self._take_idle(origin)
+        addresses, context = origin.addresses.at_hand(), self._context.at_hand()
+        if not addresses or (origin.secure and context is None):
+            return None
+        origin.turn += 1
+        return self._dial(origin, _in_turn(addresses, origin.turn)[0], context)
+
+    def _take_idle(self, origin: Origin) -> Connection:
         connection, _ = origin.idle.popitem()
         del self._idle[connection]
         return connection
@@ -94,7 +106,7 @@ class Pool:
     ) -> LeanReply:
         """Send a request that is safe to repeat, and wait for the head of its reply.
 
-        With `sent`, it has gone out once already, on a connection that was kept.
+        With `sent`, it has gone out once already, on a connection from `take`.
         """
         kept = bool(sent or origin.idle)
         if not kept:
@@ -102,9 +114,8 @@ class Pool:
             kept = bool(origin.idle)
         while True:
             if sent is None:
-                connection = self.take_idle(origin) if kept else await self._connect(origin, url)
-            reply, sent = sent or connection.send(request, url, bodiless), None
-            sent_at = time.monotonic()
+                connection = self._take_idle(origin) if kept else await self._connect(origin, url)
+            reply, sent = sent or LeanReply.to(request, connection, url, bodiless), None
             try:
                 await reply.head()
             except BaseException as error:
@@ -113,11 +124,6 @@ class Pool:
                     raise
                 kept = False  # The server had closed it while it lay unused.
                 continue
-            if not kept and len(self._first_waits) < _WAITS_TIMED:
-                self._first_waits.append(time.monotonic() - sent_at)
-            # TLS 1.3 sends its ticket after the handshake, so it is there only now.
-            if not kept and (tls := connection.tls) and not tls.stream.session_reused:
-                origin.session = tls.stream.session
             return reply
 
     async def _turn_to_dial(self) -> None:
@@ -137,12 +143,12 @@ class Pool:
             *others, last = _in_turn(addresses, origin.turn)
             for address in others:
                 try:
-                    return await self._dial(origin, address, context)
+                    return await self._dial(origin, address, context).opened()
                 except ssl.SSLError:
                     raise
                 except OSError:
                     continue
-            return await self._dial(origin, last, context)
+            return await self._dial(origin, last, context).opened()
         except (OSError, UnicodeError) as error:
             if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
                 while self._idle:
@@ -150,29 +156,20 @@ class Pool:
             origin.session = None
             raise unreachable(error, f"{origin.host}:{origin.port}", url) from error
 
-    async def _dial(
-        self, origin: Origin, address: str, context: ssl.SSLContext | None
-    ) -> Connection:
+    def _dial(self, origin: Origin, address: str, context: ssl.SSLContext | None) -> Connection:
         if self._closed:
             raise RuntimeError("the client is closed")
-        tls = Tls(context, origin.host, origin.session) if context else None
-        _, connection = await asyncio.get_running_loop().create_connection(
-            partial(Connection, self, tls), address, origin.port
-        )
-        if not connection.closed:
-            self._homes[connection] = origin
-        if tls:
-            try:
-                await connection.shake_hands()
-            except BaseException:
-                connection.abort()
-                raise
+        tls = Tls(context, origin.host, origin.session) if context and origin.secure else None
+        connection = Connection(self, address, origin.port, tls)
+        self._homes[connection] = origin
         return connection
 
-    def opened(self, connection: Connection) -> None:
-        self._open.add(connection)
-        if self._closed:
-            connection.abort()
+    def first_answered(self, connection: Connection, seconds: float) -> None:
+        if len(self._first_waits) < _WAITS_TIMED:
+            self._first_waits.append(seconds)
+        # TLS 1.3 sends its ticket after the handshake, so it is there only now.
+        if (tls := connection.tls) and not tls.stream.session_reused:
+            self._homes[connection].session = tls.stream.session
 
     def rested(self, connection: Connection) -> None:
         self._homes[connection].idle[connection] = None
@@ -183,7 +180,6 @@ class Pool:
             self._timer = connection.loop.call_later(IDLE_SECONDS, self._expire)
 
     def lost(self, connection: Connection) -> None:
-        self._open.discard(connection)
         self._idle.pop(connection, None)
         if origin := self._homes.pop(connection, None):
             origin.idle.pop(connection, None)
@@ -206,10 +202,9 @@ class Pool:
         self._closed = True
         if self._timer:
             self._timer.cancel()
-        for connection in list(self._open):
+        for connection in list(self._homes):
             connection.abort()
-        while self._open:  # A transport closes its socket in the loop's next round.
-            await asyncio.sleep(0)
+        self.poller.close()
 
 
 def _in_turn(addresses: list[str], turn: int) -> list[str]:
