@@ -1,5 +1,6 @@
 """A client's way to its stores."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -115,16 +116,19 @@ class Fetcher:
 
     async def read_range(self, shard: Shard, start: int, stop: int | None) -> bytes:
         """A range that is small enough for one request and for memory outside the budget."""
+        chunks = await self.read_chunks(shard, start, stop)
+        return b"".join(chunks)[: None if stop is None else stop - start]
+
+    async def read_chunks(self, shard: Shard, start: int, stop: int | None) -> deque[bytes]:
         end = min((each for each in (stop, shard.size) if each is not None), default=None)
         if end is not None and start >= end:
-            return b""
+            return deque()
 
         def make(each: Shard) -> Transfer:
             kind = SmallTransfer if end is not None and end - start < LARGE_BLOCK else Transfer
             return kind(each, start, stop if each.size is None else end, UNLIMITED)
 
-        transfer = await self.complete(shard, make)
-        return b"".join(transfer.chunks)[: None if stop is None else stop - start]
+        return (await self.complete(shard, make)).chunks
 
     def begin(self, transfer: Transfer, tasks: Tasks) -> None:
         if not self._begin_promptly(transfer, tasks):

@@ -57,7 +57,7 @@ class ReadAhead(Generic[G]):
         self._postponed: deque[tuple[G, Sequence[Span]]] = deque()
         self._unplanned: deque[list[Stream]] = deque()
         self._window = _FIRST_WINDOW
-        self._modest_window = modest_window
+        self.modest_window = modest_window
         self._grow_until = self._streams_begun = 0
         self._growth = 0.0
         self._all_local = True
@@ -187,7 +187,7 @@ class ReadAhead(Generic[G]):
     def consume(self, size: int) -> None:
         self.consumed += size
         if _TASTE < self.consumed <= self._grow_until and self._window < self._budget.share:
-            most = _MODEST_NEAR_WINDOW if self._is_near() else self._modest_window
+            most = _MODEST_NEAR_WINDOW if self._is_near() else self.modest_window
             streams = max(_MODEST_STREAMS, self.fetcher.stores.most_requests * 9 // 8)
             modest = min(most, streams * self.consumed // self._streams_begun)
             self._window = max(modest, self._window + int(self._growth * size))

@@ -1,7 +1,8 @@
 """A shard's offsets, from its index or from one scan of it."""
 
+import asyncio
 from array import array
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -17,7 +18,7 @@ from aioshard.formats.compression import codec_by_name, detect_codec
 from aioshard.formats.encodings import TextFormat
 from aioshard.formats.strangers import refuse_by_signature
 from aioshard.index.kinds import KINDS, Kind, checked_offsets, stale
-from aioshard.index.lookup import frames_of
+from aioshard.index.lookup import verify
 from aioshard.index.offsets import Offsets, PagedOffsets
 from aioshard.index.rows import Framing, framing_for
 from aioshard.index.sidecars import BESIDE, Finder, find_indexes
@@ -31,7 +32,7 @@ T = TypeVar("T")
 HEAD_SIZE = 1 * KIB
 _LARGEST_BLANK = 1 * MIB  # A larger shard is not scanned to see whether it really has no rows.
 _MOST_AT_ONCE = 128
-_BYTES_AT_ONCE = 64 * MIB  # Of index files, which are held whole while they are parsed.
+_BYTES_AT_ONCE = 16 * MIB  # Of index files, which are held whole while they are parsed.
 SCANS_AT_ONCE = 16
 
 
@@ -77,23 +78,24 @@ async def load_indexes(
 
     A wrong count would renumber every later shard's rows, so a doubtful index is verified now.
     """
-    turns = Turns()
+    turns, parsing = Turns(), asyncio.Lock()
 
-    async def read(wanted: Sequence[Wanted]) -> list[list[bytes]]:
-        return [
-            await gather(*map(partial(fetcher.read_range, shard), starts, stops))
-            for shard, starts, stops in wanted
-        ]
+    async def read(wanted: Sequence[Wanted]) -> AsyncGenerator[list[bytes], None]:
+        for shard, starts, stops in wanted:
+            yield await gather(*map(partial(fetcher.read_range, shard), starts, stops))
 
     async def parse(shard: Shard, file: Shard, kind: Kind) -> Offsets:
         if kind.parse is None:
             if file.size is None or file.size % 8:
                 raise ValueError("its size is not a multiple of 8")
             return PagedOffsets(shard, file)
-        starts = array("Q")
-        for part in checked_offsets(kind, await fetcher.read_all(file), shard):
-            starts += part
-            await turns.share()
+        starts, chunks = array("Q"), await fetcher.read_chunks(file, 0, None)
+        async with parsing:  # One at a time, so that the next can use this one's memory.
+            text = b"".join(chunks)
+            chunks.clear()
+            for part in checked_offsets(kind, text, shard):
+                starts += part
+                await turns.share()
         return Offsets(shard, file.url, starts)
 
     async def load(item: tuple[Shard, Shard, Kind]) -> T:
@@ -106,7 +108,7 @@ async def load_indexes(
             if shard.size > _LARGEST_BLANK or await scan(fetcher, framing.format, shard):
                 raise stale(shard, file.url, "it is empty")
         elif offsets.count and (verifies_all or (len(indexed) > 1 and offsets.looks_incomplete())):
-            await frames_of(framing, [], [offsets], read)
+            await verify(framing, offsets, read)
         return keep(offsets)
 
     largest = max((file.size or 0 for _, file, kind in indexed if kind.parse), default=0)

@@ -1,7 +1,8 @@
 """Rows' frames, by their offsets and whatever reads ranges."""
 
 import operator
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import aclosing
 from typing import Any, NamedTuple
 
 from aioshard.arguments import MIB
@@ -11,7 +12,8 @@ from aioshard.index.kinds import stale
 from aioshard.index.offsets import Offsets, Pages
 from aioshard.index.rows import Framing
 
-Read = Callable[[Sequence[Wanted]], Awaitable[list[list[bytes]]]]
+Read = Callable[[Sequence[Wanted]], AsyncGenerator[list[bytes], None]]
+"""Gives the bytes of each `Wanted`, in order."""
 Share = Callable[[], Awaitable[None]]
 """Lets the event loop run, if the caller is on one."""
 
@@ -29,42 +31,46 @@ async def keep_going() -> None:
     pass
 
 
+async def read_all(read: Read, wanted: Sequence[Wanted]) -> list[list[bytes]]:
+    return [fetched async for fetched in read(wanted)]
+
+
+async def verify(framing: Framing, offsets: Offsets, read: Read) -> None:
+    await anext(frames_of(framing, [], [offsets], read), None)
+
+
 async def frames_of(
     framing: Framing,
     lookups: list[Lookup],
     unverified: Sequence[Offsets],
     read: Read,
     share: Share = keep_going,
-) -> list[list[Any]]:
-    """A row that misfits is `Damaged`.
+) -> AsyncGenerator[list[Any], None]:
+    """Those of each lookup, as they arrive. A row that misfits is `Damaged`.
 
     The same requests verify the ends of other indexes. One that has drifted or lacks entries can
     point at whole rows, but not the right ones; it misfits at its first row or its last.
     """
     ends = [Lookup(offsets, [0, offsets.count - 1]) for offsets in unverified]
-    bounds = await bounds_of(lookups + ends, read)
-    for offsets, (starts, stops) in zip(unverified, bounds[len(lookups) :], strict=True):
+    bounds = await bounds_of(ends + lookups, read)
+    for offsets, (starts, stops) in zip(unverified, bounds[: len(ends)], strict=True):
         stops[1] = min(stops[1], starts[1] + _LONGEST_LOOK)
         if not offsets.first_offset:
             del starts[0], stops[0]
     wanted, lead = [], framing.lead
-    for (offsets, _), (starts, stops) in zip(lookups + ends, bounds, strict=True):
+    for (offsets, _), (starts, stops) in zip(ends + lookups, bounds, strict=True):
         if not all(map(operator.lt, starts, stops)):
             raise stale(offsets.shard, offsets.index, "its offsets are not in rising order")
         wanted.append(Wanted(offsets.shard, [start and start - lead for start in starts], stops))
         await share()
-    fetched = await read(wanted)
-    for index, offsets in enumerate(unverified, len(lookups)):
-        _verify(framing, offsets, *bounds[index], fetched[index])
-    frames = []
-    for index, (offsets, _) in enumerate(lookups):
-        await share()
-        frames.append(framing.frames(offsets, bounds[index][0], fetched[index]))
-        fetched[index] = []  # Freed while it is still in the processor's cache.
-    return frames
+    async with aclosing(read(wanted)) as fetched:
+        for offsets, each in zip(unverified, bounds, strict=False):
+            _check_ends(framing, offsets, *each, await anext(fetched))
+        for (offsets, _), (starts, _) in zip(lookups, bounds[len(ends) :], strict=True):
+            yield framing.frames(offsets, starts, await anext(fetched))
 
 
-def _verify(
+def _check_ends(
     framing: Framing, offsets: Offsets, starts: list[int], stops: list[int], data: list[bytes]
 ) -> None:
     fits = [
@@ -87,7 +93,7 @@ async def bounds_of(lookups: list[Lookup], read: Read) -> list[tuple[list[int], 
         if wanted is not None:
             missing.append((offsets, pages, wanted))
     if missing:
-        fetched = await read([wanted for _, _, wanted in missing])
+        fetched = await read_all(read, [wanted for _, _, wanted in missing])
         for (offsets, pages, wanted), data in zip(missing, fetched, strict=True):
             offsets.add(pages, wanted, data)
     pairs = zip(lookups, at_hand, strict=True)

@@ -8,7 +8,7 @@ import msgspec
 
 from aioshard.arguments import KIB
 
-_STEP = 256 * KIB  # Parsed in a few milliseconds.
+_STEP = 64 * KIB  # Its numbers stay in the processor's cache.
 _TO_COMMAS = bytes.maketrans(b"\n\t ", b",,,")
 _TO_SPACES = bytes.maketrans(b"\t", b" ")
 _parse_array = msgspec.json.Decoder(list[int]).decode

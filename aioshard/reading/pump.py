@@ -23,6 +23,7 @@ from aioshard.tasks import Tasks, Turns
 _SMALLEST_LANE_STRIDE = 64 * KIB
 _EARLY_SHARDS = 3  # Compressed shards that are decompressed before their turn.
 _EARLY_OUTPUT = 12 * MIB  # For each. Up to 16 MiB, isal gives it in one call without the GIL.
+_COMPRESSED_WINDOW = 24 * MIB  # At 30 ms, this brings more than two cores decompress.
 _SERIES_SIZE = 768 * KIB  # Bytes of small shards that are cut in one go.
 
 Readings = list[PieceReading | None]
@@ -117,6 +118,7 @@ class Pump:
 
     async def _pause(self) -> None:
         if self._pieces.heads.met_compression and not self._schedule.order.shuffle:
+            self.ahead.modest_window = _COMPRESSED_WINDOW
             limit = min(_EARLY_OUTPUT, self._budget.share // 16)
             for stream in islice(self.ahead.untouched(), _EARLY_SHARDS):
                 self._pieces.heads.start_early(stream, limit)

@@ -1,7 +1,8 @@
 """The sync table."""
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Generic, Protocol, Self, SupportsIndex, TypeVar, Unpack, overload
 
@@ -118,7 +119,7 @@ class Table(TableBase, Generic[T]):
         offsets, number = layout.offsets_of(row)
         pages, wanted = offsets.missing([number])
         if wanted is not None:
-            offsets.add(pages, wanted, run_here(self._read([wanted]))[0])
+            offsets.add(pages, wanted, self._fetch([wanted])[0])
         return layout.position(row)
 
     def reader(self, **options: Unpack[RowOptions]) -> Reader[T]:
@@ -136,7 +137,12 @@ class Table(TableBase, Generic[T]):
             self._connect()
         return self._connection
 
-    async def _read(self, wanted: Sequence[Wanted]) -> list[list[bytes]]:
+    async def _read(self, wanted: Sequence[Wanted]) -> AsyncGenerator[list[bytes], None]:
+        fetched = deque(self._fetch(wanted))
+        while fetched:
+            yield fetched.popleft()  # Or each row would be held twice.
+
+    def _fetch(self, wanted: Sequence[Wanted]) -> list[list[bytes]]:
         connection = self._live()
         if connection.ranges.is_near(wanted):
             return connection.ranges.read_near(wanted)

@@ -1,18 +1,18 @@
 """Records by row number. The async and the sync table differ only in how they read and wait."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import aclosing
 from typing import Any
 
 from aioshard.errors import CorruptError
 from aioshard.fetch.ranges import Wanted
 from aioshard.formats.base import Damaged, reason_of, unchanged
-from aioshard.index.lookup import Read, Share, keep_going
+from aioshard.index.lookup import Read, Share, keep_going, read_all
 from aioshard.index.rows import LineFraming, misfit
 from aioshard.reading.columns import chooser
 from aioshard.reading.options import Settings
-from aioshard.table.layout import Layout
+from aioshard.table.layout import LONGEST_RUN, Layout
 
-_DECODED_AT_ONCE = 1024
 _FIRST_KEY_READ = 512
 
 
@@ -33,16 +33,13 @@ class Access:
         """Without `transform`, which each table runs in its own place."""
         rows = self.layout.stored_rows(indices)
         # Small calls must ask in the same turn of the loop, or they would not share requests.
-        is_large = len(rows) > _DECODED_AT_ONCE
-        files = await self.layout.frames(rows, read, share if is_large else keep_going)
-        records: list[Any] = []
-        for low in range(0, len(rows), _DECODED_AT_ONCE):
-            high = low + _DECODED_AT_ONCE
-            parts = [frames[low:high] for frames in files]
-            for frames in files:
-                frames[low:high] = [None] * len(parts[0])  # Or each row would be held twice.
-            records += self.decode(rows[low:high], parts)
-            await share()
+        share = share if len(rows) > LONGEST_RUN else keep_going
+        records: list[Any] = [None] * len(rows)
+        async with aclosing(self.layout.runs(rows, read, share)) as runs:
+            async for places, files in runs:
+                decoded = self.decode(list(map(rows.__getitem__, places)), files)
+                for place, record in zip(places, decoded, strict=True):
+                    records[place] = record
         return records
 
     def decode(self, rows: Sequence[int], files: list[list[Any]]) -> list[Any]:
@@ -58,7 +55,8 @@ class Access:
         offsets, start, stop = await self.layout.bounds(row, read)
         size = _FIRST_KEY_READ
         while start + size < stop:
-            [[data]] = await read([Wanted(offsets.shard, [start and start - 1], [start + size])])
+            wanted = Wanted(offsets.shard, [start and start - 1], [start + size])
+            [[data]] = await read_all(read, [wanted])
             line = framing.line_start(start, data)
             if line is None or b"\n" in line:
                 raise misfit(offsets, start, "line").error

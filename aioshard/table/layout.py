@@ -3,16 +3,19 @@
 import operator
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field
-from itertools import accumulate, chain
+from itertools import accumulate
 from typing import Any
 
-from aioshard.index.lookup import Lookup, Read, Share, bounds_of, frames_of, keep_going
+from aioshard.index.lookup import Lookup, Read, Share, bounds_of, frames_of, keep_going, verify
 from aioshard.index.offsets import Offsets
 from aioshard.index.rows import Framing
 from aioshard.index.selection import Boundaries
 from aioshard.shard import Position, Shard
+
+LONGEST_RUN = 1024  # Rows that are checked and decoded at a time, in a few milliseconds.
 
 
 @dataclass(eq=False)
@@ -55,33 +58,41 @@ class Layout:
 
     async def bounds(self, row: int, read: Read) -> tuple[Offsets, int, int]:
         offsets, number = self.offsets_of(row)
-        await frames_of(self.framing, [], [] if offsets.verified else [offsets], read)
+        if not offsets.verified:
+            await verify(self.framing, offsets, read)
         [([start], [stop])] = await bounds_of([Lookup(offsets, [number])], read)
         return offsets, start, stop
 
-    async def frames(
-        self, rows: Sequence[int], read: Read, share: Share = keep_going
-    ) -> list[list[Any]]:
+    async def frames(self, rows: Sequence[int], read: Read) -> list[list[Any]]:
         """For each file, the rows' frames in the order asked. A row that misfits is `Damaged`."""
+        results: list[list[Any]] = [[None] * len(rows) for _ in self.files]
+        async for places, files in self.runs(rows, read, keep_going):
+            for result, frames in zip(results, files, strict=True):
+                for place, frame in zip(places, frames, strict=True):
+                    result[place] = frame
+        return results
+
+    async def runs(
+        self, rows: Sequence[int], read: Read, share: Share
+    ) -> AsyncGenerator[tuple[list[int], list[list[Any]]], None]:
+        """As they arrive, some places in `rows`, and for each file the frames of those rows."""
         order = sorted(range(len(rows)), key=rows.__getitem__)
-        rising, lookups, low = list(map(rows.__getitem__, order)), [], 0
+        await share()
+        rising, lookups, runs, low = list(map(rows.__getitem__, order)), [], [], 0
         while low < len(rising):
             part = bisect_right(self.firsts, rising[low]) - 1
-            first, high = self.firsts[part], bisect_left(rising, self.firsts[part + 1], low)
+            first, most = self.firsts[part], min(len(rising), low + LONGEST_RUN)
+            high = bisect_left(rising, self.firsts[part + 1], low, most)
             numbers = [row - first for row in rising[low:high]]
             lookups += [Lookup(file[part], numbers) for file in self.files]
+            runs.append(order[low:high])
             low = high
-        await share()
-        unverified = [each.offsets for each in lookups if not each.offsets.verified]
-        found = await frames_of(self.framing, lookups, unverified, read, share)
-        await share()
-        results = []
-        for file in range(len(self.files)):
-            frames: list[Any] = [None] * len(order)
-            for place, frame in zip(order, chain(*found[file :: len(self.files)]), strict=True):
-                frames[place] = frame
-            results.append(frames)
-        return results
+            await share()
+        unverified = list({each.offsets: None for each in lookups if not each.offsets.verified})
+        async with aclosing(frames_of(self.framing, lookups, unverified, read, share)) as found:
+            for places in runs:
+                yield places, [await anext(found) for _ in self.files]
+                await share()
 
 
 def unindexed(layout: Layout) -> list[Shard]:

@@ -136,5 +136,5 @@ class RowSession(Hosted):
         rows: Sequence[int] = layout.stored_rows(schedule.rows(task))
         if not rows:
             return Block(step)
-        files = await layout.frames(rows, ranges.read)
+        files = await layout.frames(rows, ranges.each)
         return _Rows(step, before, self._access, list(zip(rows, *files, strict=True)), size)

@@ -2,7 +2,7 @@
 
 import asyncio
 import weakref
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterable, Sequence
 from typing import Any, Generic, Self, SupportsIndex, TypeVar, Unpack
 
 from aioshard.fetch.ranges import Wanted
@@ -93,6 +93,6 @@ class Table(TableBase, Generic[T]):
         reader._owner = self
         return reader
 
-    async def _read(self, wanted: Sequence[Wanted]) -> list[list[bytes]]:
+    def _read(self, wanted: Sequence[Wanted]) -> AsyncGenerator[list[bytes], None]:
         self._connection.check_open()
-        return await self._connection.ranges.read(wanted)
+        return self._connection.ranges.each(wanted)

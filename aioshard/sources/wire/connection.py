@@ -48,7 +48,7 @@ class Connection:
         self.loop = asyncio.get_running_loop()
         self.tls = tls
         self.number = next(_numbers)
-        self.closed = self.can_wait = self.is_passed_over = False
+        self.closed = self.can_wait = self.is_waiting = False
         self._owner = owner
         self._listener: Listener | None = None
         self._is_connected = self._is_ready = self._is_in_reply = self._is_paused = False

@@ -51,7 +51,7 @@ class LeanFlight:
 
     @property
     def is_unread(self) -> bool:
-        return self._connection.is_passed_over
+        return self._connection.is_waiting
 
     def feed(self, data: bytes | memoryview) -> None:
         left, body = self._left, data

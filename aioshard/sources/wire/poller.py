@@ -12,16 +12,17 @@ import time
 from operator import attrgetter
 from typing import Protocol
 
-_SHORTEST_TURN = 0.0004  # Seconds of receiving in one pass of the loop: two or three large reads.
+_SHORTEST_TURN = 0.002  # Seconds of receiving in one pass of the loop.
 _LONGEST_TURN = 0.006
 _SHARE = 0.15  # Of the time that the rest of the pass took, or a busy loop would starve us.
+_POLL_AGAIN = 0.01  # Seconds. Listing hundreds of ready sockets costs as much as serving ten.
 
 
 class Polled(Protocol):
     number: int
     """Rises with each request that is sent."""
     can_wait: bool
-    is_passed_over: bool
+    is_waiting: bool
 
     def serve(self) -> bool:
         """Do what the socket is ready for. True if it probably has more."""
@@ -33,7 +34,8 @@ _by_age = attrgetter("number")
 class Poller:
     def __init__(self) -> None:
         self._selector: selectors.BaseSelector | None = None
-        self._left_at = 0.0
+        self._waiting: list[Polled] = []  # The oldest is last.
+        self._left_at = self._polled_at = 0.0
 
     def watch(self, sock: socket.socket, polled: Polled, before: int, events: int) -> None:
         """Change what is waited for. Zero is nothing."""
@@ -59,13 +61,29 @@ class Poller:
         return selector
 
     def _serve(self, selector: selectors.BaseSelector) -> None:
-        ready: list[Polled] = sorted([key.data for key, _ in selector.select(0)], key=_by_age)
         now = time.monotonic()
         ends = now + min(_LONGEST_TURN, max(_SHORTEST_TURN, _SHARE * (now - self._left_at)))
-        for polled in ready:
-            polled.is_passed_over = now > ends and polled.can_wait
-            if not polled.is_passed_over:
-                while polled.serve() and time.monotonic() < ends:
-                    pass
-                now = time.monotonic()
-        self._left_at = now
+        if not self._waiting or now - self._polled_at > _POLL_AGAIN:
+            self._poll(selector)
+            self._polled_at = now
+        waiting = self._waiting
+        while waiting:
+            polled = waiting.pop()
+            polled.is_waiting = False
+            while polled.serve() and time.monotonic() < ends:
+                pass
+            if time.monotonic() > ends:
+                break
+        self._left_at = time.monotonic()
+
+    def _poll(self, selector: selectors.BaseSelector) -> None:
+        for polled in self._waiting:
+            polled.is_waiting = False
+        self._waiting = []
+        for key, _ in selector.select(0):
+            if (polled := key.data).can_wait:
+                polled.is_waiting = True
+                self._waiting.append(polled)
+            else:
+                polled.serve()
+        self._waiting.sort(key=_by_age, reverse=True)
