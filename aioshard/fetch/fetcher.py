@@ -22,7 +22,6 @@ from aioshard.sources import Sources
 from aioshard.tasks import Tasks
 
 T = TypeVar("T")
-X = TypeVar("X", bound=Transfer)
 
 # glibc maps and unmaps each large block, at a page fault for every 4 KiB, until it has seen a
 # larger one freed. It learns from blocks of under 32 MiB.
@@ -128,7 +127,7 @@ class Fetcher:
             kind = SmallTransfer if end is not None and end - start < LARGE_BLOCK else Transfer
             return kind(each, start, stop if each.size is None else end, UNLIMITED)
 
-        return (await self.complete(shard, make)).chunks
+        return (await self._complete(shard, make)).chunks
 
     def begin(self, transfer: Transfer, tasks: Tasks) -> None:
         if not self._begin_promptly(transfer, tasks):
@@ -147,7 +146,7 @@ class Fetcher:
         PromptRequest(store, transfer, self.counters, tasks).begin()
         return True
 
-    async def complete(self, shard: Shard, make: Callable[[Shard], X]) -> X:
+    async def _complete(self, shard: Shard, make: Callable[[Shard], Transfer]) -> Transfer:
         """Run a transfer to its end, and another if the store needs it made otherwise."""
         transfer = make(shard)
         if self._begin_promptly(transfer, self.stores.tasks):
@@ -155,7 +154,7 @@ class Fetcher:
         else:
             await transfer.conclude(fill, self.stores.of, self.counters)
         if (other := adapted(shard, transfer.error)) is not None:
-            return await self.complete(other, make)
+            return await self._complete(other, make)
         if transfer.error is not None:
             raise transfer.error
         return transfer

@@ -18,7 +18,7 @@ from aioshard.tasks import Tasks, Threads, Turns
 # Unwanted bytes that are worth fetching to save a request. Few ranges all go in one round trip
 # anyway; many queue, and then a request costs as much time as the larger gap.
 _SMALLEST_GAP = 4 * KIB
-_LARGEST_GAP = 160 * KIB
+_LARGEST_GAP = 184 * KIB
 _GAP_FOR_EACH_RANGE = 10
 _LARGEST_REQUEST = 4 * MIB
 _MOST_IN_FLIGHT = 512
@@ -164,7 +164,7 @@ class _Window:
         else:
             for _, _, answer, _, _ in merged.ranges:
                 answer.call.end(error or changed(merged.shard))
-        self.begin_next()
+        asyncio.get_running_loop().call_soon(self.begin_next)  # Sending costs less in bursts.
 
 
 class RangeReader:

@@ -24,6 +24,7 @@ class Inflater:
         self._url = url
         self._steady = steady
         self._input: deque[memoryview] = deque()
+        self._unjoined: list[bytes] = []
         self._ungathered = bytearray()
         self._member: Member | None = None
         self._partial_magic = b""
@@ -36,7 +37,8 @@ class Inflater:
 
     @property
     def needs_input(self) -> bool:
-        return not (self._input or self._more_output or self._fault or self._ended)
+        has_input = self._unjoined or self._input
+        return not (has_input or self._more_output or self._fault or self._ended)
 
     def feed(self, data: bytes) -> None:
         """Add a chunk; an empty one marks the end."""
@@ -44,7 +46,7 @@ class Inflater:
         self.waiting += len(data)
         if not self._steady:
             if data:
-                self._input.append(memoryview(data))
+                self._unjoined.append(data)
             return
         gathered = self._ungathered
         gathered += data
@@ -54,6 +56,9 @@ class Inflater:
 
     def inflate(self, limit: int) -> list[bytes]:
         """About `limit` bytes at most. Raises once the bytes before a fault have been given."""
+        if self._unjoined:  # After each call of the codec, a thread has to wait for the GIL.
+            self._input.append(memoryview(b"".join(self._unjoined)))
+            self._unjoined = []
         output: list[bytes] = []
         while limit > 0 and self._fault is None and (self._input or self._more_output):
             try:
@@ -77,7 +82,7 @@ class Inflater:
     @property
     def finished(self) -> bool:
         unfinished = self._input or self._member or self._partial_magic or self._fault
-        return self._ended and not unfinished
+        return self._ended and not (self._unjoined or unfinished)
 
     def _step(self, limit: int) -> bytes:
         data = memoryview(b"") if self._more_output else self._next_slice()

@@ -106,8 +106,8 @@ class Heads:
         chunks = stream.peek_whole()
         if chunks and self._is_enough(chunks[0]) and (codec := self.codec(shard, chunks[0])):
             inflater = Inflater(codec, shard.url)
-            inflater.feed(b"".join(chunks))
-            inflater.feed(b"")
+            for chunk in (*chunks, b""):
+                inflater.feed(chunk)
             stream.early = _Early(Inflated(None, inflater, self._threads, lambda: limit), codec)
             stream.early.inflated.start()
 

@@ -144,7 +144,7 @@ class Session(Hosted):
         return found
 
     def _heads(self, known: Format[Any] | None) -> Heads:
-        return Heads(known, self.settings, self._fetcher, self.tasks, self._runtime.threads)
+        return Heads(known, self.settings, self._fetcher, self.tasks, self._runtime.decoders)
 
     async def _aside(self, function: Callable[..., T], *arguments: Any) -> T:
         """Work that grows with the number of shards."""

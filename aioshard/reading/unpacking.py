@@ -52,12 +52,9 @@ class Inflated:
 
     def start(self) -> None:
         inflater, stride = self._inflater, self._stride()
-        chunks, room = [], stride // 2 - inflater.waiting
-        while self._stream and room > 0 and (chunk := self._stream.read_ready()):
-            chunks.append(chunk)
-            room -= len(chunk)
-        if chunks:
-            inflater.feed(b"".join(chunks))  # For each chunk, the thread would wait for the GIL.
+        stream = self._stream
+        while stream and inflater.waiting < stride // 2 and (chunk := stream.read_ready()):
+            inflater.feed(chunk)
         if not inflater.needs_input:
             self._job = self._threads.submit(inflater.inflate, stride)
 

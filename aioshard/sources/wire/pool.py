@@ -32,7 +32,7 @@ _DIALS_IN_A_PASS = 12
 # First replies on new connections, the quickest of which gives the distance to the store.
 _WAITS_TIMED = 8
 # Small requests a second that one core manages.
-_PLAIN_RATE, _SECURE_RATE = 6500, 2800
+_PLAIN_RATE, _SECURE_RATE = 6500, 2000
 
 
 @dataclass(eq=False, slots=True)
