@@ -483,3 +483,27 @@ def test_the_command_line(tmp_path):
     assert cli("schema", tmp_path / "d").splitlines()[2:] == ["b\tbinary", "k\tint64"]
     assert cli("schema", tmp_path / "a.jsonl") == "a\tint64\n"
     assert cli("count", tmp_path / "b.parquet") == "30\n"  # Its damaged rows are not looked at.
+
+
+IMPORTS_ON_THE_LOOP = """
+import asyncio, sys, threading
+import aioshard
+
+def note(event, arguments):
+    if event == "import" and threading.current_thread() is threading.main_thread():
+        print(arguments[0])
+
+async def main():
+    async with aioshard.open(sys.argv[1]) as reader:
+        print([row async for row in reader])
+
+sys.addaudithook(note)
+asyncio.run(main())
+"""
+
+
+def test_no_slow_import_holds_the_event_loop(tmp_path):
+    pq.write_to_dataset(pa.table({"a": [1], "day": [2]}), tmp_path, partition_cols=["day"])
+    *imported, rows = run_python(IMPORTS_ON_THE_LOOP, tmp_path).splitlines()
+    assert rows == "[{'a': 1, 'day': 2}]"
+    assert not {"pandas", "numpy", "pyarrow", "aioshard.formats.columnar.parquet"} & set(imported)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, ClassVar, Literal
 
@@ -19,6 +20,7 @@ def check_installed() -> None:
 
 class ColumnarFormat(Format[dict[str, Any]]):
     _signature: ClassVar[bytes]
+    _decoder_module: ClassVar[str]
     _deletions_suffix: ClassVar[str | None] = None
     """Of the files beside a shard that list its deleted rows."""
     _maps_as_dicts: ClassVar[bool] = False
@@ -37,6 +39,9 @@ class ColumnarFormat(Format[dict[str, Any]]):
             url=context.shard.url,
         )
 
+    def _load(self) -> None:
+        import_module(self._decoder_module)
+
     @abstractmethod
     def _layout(self, url: str, size: int, deletions: Mapping[str, bytes]) -> Opening: ...
 
@@ -48,6 +53,7 @@ class Parquet(ColumnarFormat):
     name = "parquet"
     suffixes = (".parquet", ".parq", ".pq")
     _signature = b"PAR1\x15"
+    _decoder_module = "aioshard.formats.columnar.parquet"
 
     def _layout(self, url: str, size: int, deletions: Mapping[str, bytes]) -> Opening:
         from aioshard.formats.columnar.parquet import open_layout
@@ -62,6 +68,7 @@ class CarbonData(ColumnarFormat):
     name = "carbondata"
     suffixes = (".carbondata",)
     _signature = b"\x15\x06\x19"
+    _decoder_module = "aioshard.formats.columnar.carbon"
     _deletions_suffix = ".deletedelta"
     _maps_as_dicts = True
 

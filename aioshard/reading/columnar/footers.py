@@ -7,12 +7,14 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from aioshard.arguments import KIB, MIB
 from aioshard.errors import AccessError, CorruptError, NotFoundError, SpecError
 from aioshard.fetch import Fetcher
 from aioshard.formats.columnar.columns import Columns, Fit
 from aioshard.formats.columnar.known import ColumnarFormat
-from aioshard.formats.columnar.partitions import partition_types
+from aioshard.formats.columnar.partitions import partition_types, partitions_in
 from aioshard.formats.columnar.shape import Layout, Opening, Range
 from aioshard.formats.columnar.unischema import Field
 from aioshard.plan.groups import Groups
@@ -71,11 +73,15 @@ class Footers:
         """Take the first shard that has rows as the model, so that every rank objects alike."""
         if not shards:
             return
-        unischema = self._tasks.spawn(find_unischema(self._fetcher, shards[0]))
+        unischema = self._tasks.spawn(find_unischema(self._fetcher, self._threads, shards[0]))
+        await self._threads.run(self._format._load)
         await self.deletions.find(self._fetcher, shards, self._format)
         self.fetch(shards[0])
         self._partitions = await self._threads.run(partition_types, (s.name for s in shards))
         self._unischema = await unischema
+        if self._partitions or (self._unischema and partitions_in(shards[0].url)):
+            # The first scalar imports pandas, which would hold the loop for half a second.
+            await self._threads.run(pa.scalar, 0)
         empty = None
         # Spark leaves many files without rows, and they are the smallest.
         smallest = min(shard.size or 0 for shard in shards)

@@ -13,7 +13,9 @@ from aioshard.reading.columnar.loading import Bundle, Loader
 from aioshard.reading.options import Settings
 from aioshard.tasks import Turns
 
-_FIRST_REACH = 16  # Pieces whose footers are fetched ahead. It doubles with each step that is read.
+# Pieces whose footers are fetched ahead. It grows by one for each that is read, and so doubles in a
+# round trip. Any faster, and the new connections of one burst would hold the event loop.
+_FIRST_REACH = 16
 _BUNDLE_WEIGHT = 4 * MIB  # Decoded bytes that hide a request and a trip to a thread.
 
 
@@ -39,14 +41,13 @@ class Planner:
         self._unplanned = asyncio.Queue()
         self._plans: asyncio.Queue[Plan | None] = asyncio.Queue()
         self._sizes: deque[int] = deque()
-        self._reach = _FIRST_REACH // 2
+        self._reach = _FIRST_REACH
         self._turns = Turns()
 
     async def next_plan(self) -> Plan | None:
         """Finish with the current step, and move to the next."""
-        if self._sizes:
-            self._sizes.popleft()
-        self._reach = min(2 * self._reach, self._footers.room)
+        finished = self._sizes.popleft() if self._sizes else 0
+        self._reach = min(self._reach + finished, self._footers.room)
         pieces = sum(self._sizes)
         while pieces < self._reach or len(self._sizes) < 2:
             if (step := next(self._steps, None)) is None:

@@ -11,6 +11,7 @@ from aioshard.formats.columnar.unischema import Field, read_unischema
 from aioshard.resolve.listing import each, refuse_table
 from aioshard.resolve.signed import shared_query
 from aioshard.shard import Shard
+from aioshard.tasks import Threads
 from aioshard.urls import base_name, split_query
 
 _PARTITION = re.compile(r"(?<=/)[^/=]+=[^/]*/$")
@@ -25,7 +26,7 @@ def _place_of(fetcher: Fetcher, url: str) -> tuple[str, str] | None:
     return address[: address.rfind("/") + 1], query
 
 
-async def find_unischema(fetcher: Fetcher, shard: Shard) -> dict[str, Field]:
+async def find_unischema(fetcher: Fetcher, threads: Threads, shard: Shard) -> dict[str, Field]:
     """From the shard's folder, the folder that was opened, or the one above the partitions."""
     if (place := _place_of(fetcher, shard.url)) is None:
         return {}
@@ -41,7 +42,7 @@ async def find_unischema(fetcher: Fetcher, shard: Shard) -> dict[str, Field]:
             return None
         if not isinstance(found, Shard):
             return None
-        return read_unischema(await fetcher.read_all(found), found.url)
+        return await threads.run(read_unischema, await fetcher.read_all(found), found.url)
 
     return next(filter(None, await each(look_in, dict.fromkeys([folder, opened, top]))), {})
 
