@@ -6,6 +6,7 @@ window starts small, and grows with what is consumed for as long as the consumer
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -25,7 +26,7 @@ _MODEST_WINDOW = 96 * MIB  # Fills a link of 10 Gbit/s at 30 ms. Beyond it, grow
 _MODEST_NEAR_WINDOW = 20 * MIB  # For local files, which are best cut while still in the cache.
 _MODEST_STREAMS = 288  # The same for small shards, where requests count and not bytes.
 _REFILL_SHARE = 12  # The window is topped up when this fraction of it is free.
-_LARGEST_BURST = 64  # Requests that are begun in one pass of the loop, in a few milliseconds.
+_LONGEST_BURST = 0.003  # Seconds of beginning requests in one pass of the loop.
 _TASTE = 3 * MIB  # Consumed before the window grows. Smaller steps would each cost a round trip.
 _FASTEST_GROWTH = 1.0  # Bytes of window gained for each byte consumed.
 _SPARE = 0.25  # Idle time for each second of work, below which more would only cost page faults.
@@ -107,15 +108,15 @@ class ReadAhead(Generic[G]):
 
     def refill(self) -> None:
         """Requests that are started in a burst cost less than those started one at a time."""
-        if self._window - self.held > self._window // _REFILL_SHARE:
+        if self._later is None and self._window - self.held > self._window // _REFILL_SHARE:
             self.fill()
 
     def fill(self) -> None:
         sized_for = part_size = -1
-        begun = 0
+        ends = time.monotonic() + _LONGEST_BURST
         while self.held < self._window:
-            if begun >= _LARGEST_BURST:
-                self._fill_later()
+            if time.monotonic() > ends:
+                self._later = self._later or asyncio.get_running_loop().call_soon(self._fill_later)
                 return
             if not self._unplanned and not (
                 self._budget.has_room(self, _STREAM_COST) and self._open_group()
@@ -132,14 +133,12 @@ class ReadAhead(Generic[G]):
                 if self.held >= self._window or not self._budget.has_room(self, size):
                     return
                 stream.plan(size)
-                begun += 1
             if not wanting or (len(streams) == 1 and stream.planned >= stream.until):
                 self._unplanned.popleft()
 
     def _fill_later(self) -> None:
-        if self._later is not None:
-            self._later.cancel()
-        self._later = asyncio.get_running_loop().call_soon(self.fill)
+        self._later = None
+        self.fill()
 
     def replan(self) -> None:
         self._unplanned = deque(self._open_streams())

@@ -32,7 +32,7 @@ T = TypeVar("T")
 HEAD_SIZE = 1 * KIB
 _LARGEST_BLANK = 1 * MIB  # A larger shard is not scanned to see whether it really has no rows.
 _MOST_AT_ONCE = 128
-_BYTES_AT_ONCE = 16 * MIB  # Of index files, which are held whole while they are parsed.
+_BYTES_AT_ONCE = 8 * MIB  # Of index files, which are held whole while they are parsed.
 SCANS_AT_ONCE = 16
 
 

@@ -11,8 +11,9 @@ from aioshard.index.lookup import Read, Share, keep_going, read_all
 from aioshard.index.rows import LineFraming, misfit
 from aioshard.reading.columns import chooser
 from aioshard.reading.options import Settings
-from aioshard.table.layout import LONGEST_RUN, Layout
+from aioshard.table.layout import Layout
 
+_SMALL_CALL = 1024  # Rows.
 _FIRST_KEY_READ = 512
 
 
@@ -33,7 +34,7 @@ class Access:
         """Without `transform`, which each table runs in its own place."""
         rows = self.layout.stored_rows(indices)
         # Small calls must ask in the same turn of the loop, or they would not share requests.
-        share = share if len(rows) > LONGEST_RUN else keep_going
+        share = share if len(rows) > _SMALL_CALL else keep_going
         records: list[Any] = [None] * len(rows)
         async with aclosing(self.layout.runs(rows, read, share)) as runs:
             async for places, files in runs:

@@ -15,7 +15,7 @@ from aioshard.index.rows import Framing
 from aioshard.index.selection import Boundaries
 from aioshard.shard import Position, Shard
 
-LONGEST_RUN = 1024  # Rows that are checked and decoded at a time, in a few milliseconds.
+_LONGEST_RUN = 256  # Rows that are checked and decoded at a time, in a few milliseconds.
 
 
 @dataclass(eq=False)
@@ -81,7 +81,7 @@ class Layout:
         rising, lookups, runs, low = list(map(rows.__getitem__, order)), [], [], 0
         while low < len(rising):
             part = bisect_right(self.firsts, rising[low]) - 1
-            first, most = self.firsts[part], min(len(rising), low + LONGEST_RUN)
+            first, most = self.firsts[part], min(len(rising), low + _LONGEST_RUN)
             high = bisect_left(rising, self.firsts[part + 1], low, most)
             numbers = [row - first for row in rising[low:high]]
             lookups += [Lookup(file[part], numbers) for file in self.files]

@@ -2,10 +2,12 @@
 
 import asyncio
 import errno
+import fcntl
 import os
 import socket
 import ssl
 from collections import OrderedDict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -132,6 +134,7 @@ class Pool:
         asyncio.get_running_loop().call_soon(self._dialling.release)
 
     async def _resolve(self, host: str, port: int) -> list[str]:
+        self._threads.submit(_make_room_for_sockets, self._max_idle)
         found = await self._threads.run(socket.getaddrinfo, host, port, 0, socket.SOCK_STREAM)
         return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
@@ -205,6 +208,12 @@ class Pool:
         for connection in list(self._homes):
             connection.abort()
         self.poller.close()
+
+
+def _make_room_for_sockets(count: int) -> None:
+    """Each time that Linux doubles a threaded process's table of files, it sleeps for 10 ms."""
+    with suppress(OSError), open(os.devnull) as file:
+        os.close(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, count))
 
 
 def _in_turn(addresses: list[str], turn: int) -> list[str]:
