@@ -78,3 +78,8 @@ def _merged(tasks: list[Task]) -> list[Task]:
             task = task._replace(low=merged.pop().low)
         merged.append(task)
     return merged
+
+
+def barren_epochs(shuffle: bool, world_size: int) -> int:
+    """How many empty epochs in a row show that a rank will never get a record."""
+    return 32 if shuffle and world_size > 1 else 1  # Only then do shares change by chance.

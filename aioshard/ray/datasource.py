@@ -13,7 +13,7 @@ import aioshard
 from aioshard.client import divide_options
 from aioshard.ray.blocks import blocks
 from aioshard.specs.manifest import Spec
-from aioshard.specs.origins import is_local
+from aioshard.specs.origins import is_pipe
 from aioshard.sync import Table
 from aioshard.urls import redact
 
@@ -52,7 +52,7 @@ def read(spec: Spec | Table[Any], **options: Any) -> Dataset:
 def _list(spec: Spec, options: Options) -> list[aioshard.Shard]:
     shards = aioshard.sync.ls(spec, **divide_options(options)[0])
     for shard in shards:
-        if shard.size is None and is_local(shard.url):
+        if is_pipe(shard):
             reason = "Ray's tasks cannot read a pipe of the driver's; copy it to a file"
             raise aioshard.SpecError(reason, url=shard.url)
     return shards

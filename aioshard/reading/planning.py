@@ -13,7 +13,7 @@ from aioshard.protocols import AsyncSplitter
 from aioshard.reading.foreign import built_in
 from aioshard.reading.options import Settings
 from aioshard.shard import Shard
-from aioshard.specs.origins import is_local
+from aioshard.specs.origins import is_pipe
 
 
 def plan_reading(
@@ -45,7 +45,7 @@ def total_size(shards: Sequence[Shard], settings: Settings) -> int | None:
 
 
 def _check_shards(shards: Sequence[Shard], order: Order) -> None:
-    pipes = [shard.url for shard in shards if shard.size is None and is_local(shard.url)]
+    pipes = [shard.url for shard in shards if is_pipe(shard)]
     if pipes and (order.epochs != 1 or len(set(pipes)) < len(pipes)):
         raise SpecError("a pipe can be read only once; copy it to a file", url=pipes[0])
     if order.even and (uncounted := next((s for s in shards if s.records is None), None)):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from aioshard.arguments import MIB
 from aioshard.batching import View
 from aioshard.errors import SpecError
-from aioshard.plan.epochs import Order
+from aioshard.plan.epochs import Order, barren_epochs
 from aioshard.plan.progress import Progress
 from aioshard.plan.state import State
 from aioshard.reading.blocks import ArrowBlock, Block
@@ -24,7 +24,6 @@ _MOST_BYTES = 1 * MIB
 _MOST_FRAMES = 2048
 _FUNCTION_SECONDS = 0.02  # Of `where` and `transform` in one hop to a thread; closing waits for it.
 _SPARSE = 16  # A portion that keeps under one frame in this many lets go of its block.
-_BARREN_EPOCHS = 32  # When shares change by chance, this many empty ones in a row are no chance.
 
 
 class Place(NamedTuple):
@@ -119,8 +118,8 @@ class Portions:
 
     def _barren(self, empty_epochs: int) -> SpecError | None:
         order = self._order
-        by_chance = order.shuffle and order.world_size > 1
-        if order.epochs is not None or empty_epochs < (_BARREN_EPOCHS if by_chance else 1):
+        patience = barren_epochs(order.shuffle, order.world_size)
+        if order.epochs is not None or empty_epochs < patience:
             return None
         return SpecError(
             f"epochs=None would never give a record: a whole epoch holds none for rank "

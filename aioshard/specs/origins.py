@@ -2,6 +2,8 @@
 
 import re
 
+from aioshard.shard import Shard
+
 _ORIGIN = re.compile(r"(?!file://)[a-z][a-z0-9+.-]+://[^/]*/?", re.IGNORECASE)
 
 
@@ -13,6 +15,10 @@ def split_origin(address: str) -> tuple[str, str]:
 
 def is_local(address: str) -> bool:
     return _ORIGIN.match(address) is None
+
+
+def is_pipe(shard: Shard) -> bool:
+    return shard.size is None and is_local(shard.url)
 
 
 def folder_of(address: str) -> str:

@@ -16,7 +16,7 @@ from aioshard.reading.runtime import DEFAULT_MEMORY
 from aioshard.resolve import check_spec
 from aioshard.shard import Shard
 from aioshard.specs.manifest import Spec
-from aioshard.specs.origins import is_local
+from aioshard.specs.origins import is_pipe
 from aioshard.torch.passes import BatchSize, Request, Streamed
 from aioshard.torch.seats import Ranking
 
@@ -92,7 +92,7 @@ class ShardDataset(Streamed):
 
 def _refuse_pipes(shards: list[Shard]) -> None:
     for shard in shards:
-        if shard.size is None and is_local(shard.url):
+        if is_pipe(shard):
             reason = "workers cannot share a pipe; copy it to a file, or set num_workers to 0"
             raise SpecError(reason, url=shard.url)
 

@@ -4,14 +4,13 @@ from typing import Any
 
 import aioshard
 from aioshard.compat._readers.options import Options
-from aioshard.reading.portions import _BARREN_EPOCHS
+from aioshard.plan.epochs import barren_epochs
 
 
 class BarrenGuard:
     def __init__(self, core: aioshard.sync.Reader[Any], options: Options) -> None:
         self._core, self._is_endless = core, options.num_epochs is None
-        by_chance = options.shuffle and (options.shard_count or 1) > 1
-        self._patience = _BARREN_EPOCHS if by_chance else 1
+        self._patience = barren_epochs(options.shuffle, options.shard_count or 1)
         self._dropping_since: int | None = None
 
     def kept(self) -> None:
