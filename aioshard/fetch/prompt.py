@@ -48,13 +48,23 @@ class PromptRequest(Request):
             self._let_go(None)
 
     def received(self, chunk: bytes | memoryview) -> None:
+        if not chunk:  # A step in connecting. It may have waited long behind earlier reads.
+            self._heard_at = self._progress_at = self.store.clock.now()
+            return
         self.heard(len(chunk), progress=True)
-        self._transfer.deliver(chunk)
+        try:
+            self._transfer.deliver(chunk)
+        except Exception as error:  # It may have counted bytes that it did not keep, so no retry.
+            self._give_up(error)
+        except BaseException:
+            self.cancel()
+            raise
 
     def completed(self) -> None:
-        self._flight = None
-        self._end_attempt(False)
-        self._transfer.end()
+        if self._flight is not None:
+            self._flight = None
+            self._end_attempt(False)
+            self._transfer.end()
 
     def needs_task(self) -> None:
         if self._flight is not None:
@@ -99,9 +109,12 @@ class PromptRequest(Request):
 
     def _let_go(self, _: object) -> None:
         """A task that is cancelled before it starts cleans nothing up."""
+        self._give_up(None)
+
+    def _give_up(self, error: Exception | None) -> None:
         if self._flight is not None:
             self._flight.abandon()
             self._flight = self._rest = None
         self._end_attempt(False)
         if not self._transfer.done:
-            self._transfer.end(RuntimeError("the read was cancelled"))
+            self._transfer.end(error or RuntimeError("the read was cancelled"))

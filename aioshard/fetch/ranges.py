@@ -155,7 +155,11 @@ class _Window:
         merged, error = picking.merged, picking.error
         if error is None and picking.position >= merged.stop:
             for (_, _, answer, index, _), parts in zip(merged.ranges, picking.parts, strict=True):
-                answer.results[index] = b"".join(parts)
+                try:
+                    answer.results[index] = b"".join(parts)
+                except MemoryError as lack:  # No task is here to pass it on.
+                    answer.call.end(lack)
+                    continue
                 answer.left -= 1
                 if not answer.left:
                     answer.call.news.set()

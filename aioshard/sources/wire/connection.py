@@ -9,6 +9,7 @@ import errno
 import os
 import socket
 import time
+from contextlib import suppress
 from itertools import count
 from selectors import EVENT_READ, EVENT_WRITE
 from typing import Protocol, Self
@@ -36,6 +37,9 @@ class Owner(Protocol):
 class Listener(Protocol):
     can_wait: bool
     """Whether it knows that the connection may be passed over, and takes that for no silence."""
+
+    def stirred(self) -> None:
+        """The connection has taken a step in opening, and waits for the server again."""
 
     def feed(self, data: bytes | memoryview) -> None: ...
     def feed_end(self, *, orderly: bool) -> None: ...
@@ -125,7 +129,8 @@ class Connection:
                 self._finish_connecting()
                 return False
             if self._unsent:
-                self._write(b"")
+                self._catch_up()
+                return False
             return not self._is_paused and self._receive()
         except BlockingIOError:
             pass
@@ -143,14 +148,26 @@ class Connection:
         self._watch()
         if self.tls:
             self._decrypt(self.tls, memoryview(b""))
+            if self._listener:
+                self._listener.stirred()
         else:
             self._become_ready()
+
+    def _catch_up(self) -> None:
+        """A server may answer early and hang up. Writing first would fail, and lose its answer."""
+        if not self._is_paused:
+            with suppress(BlockingIOError):
+                self._receive()
+        if not self.closed:
+            self._write(b"")
 
     def _become_ready(self) -> None:
         self._is_ready = True
         if self._early_request:
             self._write_request(self._early_request)
             self._early_request = b""
+        if self._listener:
+            self._listener.stirred()
         if self._opening and not self._opening.done():
             self._opening.set_result(None)
 

@@ -53,6 +53,9 @@ class LeanFlight:
     def is_unread(self) -> bool:
         return self._connection.is_waiting
 
+    def stirred(self) -> None:
+        self._receiver.received(b"")
+
     def feed(self, data: bytes | memoryview) -> None:
         left, body = self._left, data
         if not left:

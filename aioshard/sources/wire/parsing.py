@@ -111,6 +111,9 @@ class LeanReply:
             connection.release(reuse=self._reusable and error is None)
         self._wake()
 
+    def stirred(self) -> None:
+        pass
+
     def feed(self, data: bytes | memoryview) -> None:
         self.received += len(data)
         try:

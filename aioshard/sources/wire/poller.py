@@ -48,6 +48,7 @@ class Poller:
             selector.unregister(sock)
 
     def close(self) -> None:
+        """The next `watch` opens it again."""
         if self._selector is not None:
             self._loop.remove_reader(self._descriptor)
             self._selector.close()

@@ -186,6 +186,8 @@ class Pool:
         self._idle.pop(connection, None)
         if origin := self._homes.pop(connection, None):
             origin.idle.pop(connection, None)
+        if not self._homes:
+            self.poller.close()  # Or the loop would keep it for good, if nobody closes the client.
 
     def _drop_oldest(self) -> None:
         connection, _ = self._idle.popitem(last=False)
