@@ -90,6 +90,9 @@ class UploadingSource(WritableSource, Protocol):
 class Receiver(Protocol):
     """Is told of a flight's progress, on the event loop and in no task."""
 
+    def stirred(self) -> None:
+        """The connection took a step in opening, which may have waited behind earlier reads."""
+
     def received(self, chunk: bytes | memoryview) -> None:
         """A view is good only until this returns."""
 

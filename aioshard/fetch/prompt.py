@@ -47,10 +47,10 @@ class PromptRequest(Request):
         else:
             self._let_go(None)
 
+    def stirred(self) -> None:
+        self._heard_at = self._progress_at = self.store.clock.now()
+
     def received(self, chunk: bytes | memoryview) -> None:
-        if not chunk:  # A step in connecting. It may have waited long behind earlier reads.
-            self._heard_at = self._progress_at = self.store.clock.now()
-            return
         self.heard(len(chunk), progress=True)
         try:
             self._transfer.deliver(chunk)

@@ -52,7 +52,7 @@ async def frames_of(
     point at whole rows, but not the right ones; it misfits at its first row or its last.
     """
     ends = [Lookup(offsets, [0, offsets.count - 1]) for offsets in unverified]
-    bounds = await bounds_of(ends + lookups, read)
+    bounds = await bounds_of(ends + lookups, read, share)
     for offsets, (starts, stops) in zip(unverified, bounds[: len(ends)], strict=True):
         stops[1] = min(stops[1], starts[1] + _LONGEST_LOOK)
         if not offsets.first_offset:
@@ -84,7 +84,9 @@ def _check_ends(
     offsets.verified = True
 
 
-async def bounds_of(lookups: list[Lookup], read: Read) -> list[tuple[list[int], list[int]]]:
+async def bounds_of(
+    lookups: list[Lookup], read: Read, share: Share = keep_going
+) -> list[tuple[list[int], list[int]]]:
     at_hand: list[Pages] = []
     missing: list[tuple[Offsets, Pages, Wanted]] = []
     for offsets, rows in lookups:
@@ -96,5 +98,8 @@ async def bounds_of(lookups: list[Lookup], read: Read) -> list[tuple[list[int], 
         fetched = await read_all(read, [wanted for _, _, wanted in missing])
         for (offsets, pages, wanted), data in zip(missing, fetched, strict=True):
             offsets.add(pages, wanted, data)
-    pairs = zip(lookups, at_hand, strict=True)
-    return [offsets.bounds(rows, pages) for (offsets, rows), pages in pairs]
+    bounds = []
+    for (offsets, rows), pages in zip(lookups, at_hand, strict=True):
+        bounds.append(offsets.bounds(rows, pages))
+        await share()
+    return bounds

@@ -76,6 +76,7 @@ class Layout:
         self, rows: Sequence[int], read: Read, share: Share
     ) -> AsyncGenerator[tuple[list[int], list[list[Any]]], None]:
         """As they arrive, some places in `rows`, and for each file the frames of those rows."""
+        await share()
         order = sorted(range(len(rows)), key=rows.__getitem__)
         await share()
         rising, lookups, runs, low = list(map(rows.__getitem__, order)), [], [], 0

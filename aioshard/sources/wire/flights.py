@@ -20,6 +20,7 @@ class LeanFlight:
 
     __slots__ = (
         "_connection",
+        "_has_head",
         "_left",
         "_negotiate",
         "_receiver",
@@ -46,6 +47,7 @@ class LeanFlight:
         self._stop = stop
         self._receiver = receiver
         self._negotiate = negotiate
+        self._has_head = False
         self._left = 0  # Bytes of the body still to come, once the head has.
         self._reply: LeanReply | None = None
 
@@ -54,7 +56,7 @@ class LeanFlight:
         return self._connection.is_waiting
 
     def stirred(self) -> None:
-        self._receiver.received(b"")
+        self._receiver.stirred()
 
     def feed(self, data: bytes | memoryview) -> None:
         left, body = self._left, data
@@ -67,7 +69,7 @@ class LeanFlight:
             self._as_reply().feed(data)
             self._receiver.needs_task()
             return
-        self._left = left = left - len(body)
+        self._has_head, self._left = True, (left := left - len(body))
         if body:
             self._receiver.received(body)
         if not left:
@@ -80,7 +82,7 @@ class LeanFlight:
 
     def resume(self) -> AsyncGenerator[bytes, None]:
         reply = self._as_reply()
-        return _rest(reply) if self._left else self._negotiate(reply)
+        return _rest(reply) if self._has_head else self._negotiate(reply)
 
     def abandon(self) -> None:
         self._as_reply().close()
