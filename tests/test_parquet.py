@@ -445,9 +445,11 @@ def test_no_byte_of_a_footer_can_end_the_process(tmp_path):
 
 def test_an_encrypted_column_is_refused_and_the_others_read():
     file = DATA / "parquet/encrypted_column.parquet"
-    assert list(sync.open(file, columns=["b"])) == pq.read_table(file, columns=["b"]).to_pylist()
     with pytest.raises(SpecError, match="encrypted"):
         list(sync.open(file))
+    if int(pa.__version__.partition(".")[0]) < 26:
+        pytest.skip("this pyarrow reads no column of such a file")
+    assert list(sync.open(file, columns=["b"])) == pq.read_table(file, columns=["b"]).to_pylist()
 
 
 @pytest.mark.parametrize("spec", ["", "Fact", "**/*.carbondata", "Fact/Part0/*/"])

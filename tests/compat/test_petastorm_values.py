@@ -153,8 +153,9 @@ def test_types_that_numpy_lacks(tmp_path, path, kind, stored, wanted):
     options, count = {}, 4
     if path == "predicate":
         options, count = {"predicate": petastorm.in_lambda(["id", "k"], lambda id, k: id != 1)}, 3
-    if path == "transform":
+    if path == "transform" or "[ns]" in str(kind):
         need_package("pandas")
+    if path == "transform":
         options = {"transform_spec": petastorm.TransformSpec(lambda frame: frame)}
     with petastorm.make_batch_reader(tmp_path, shuffle_row_groups=False, **options) as reader:
         (batch,) = reader

@@ -107,9 +107,12 @@ class Server(socketserver.ThreadingTCPServer):
             request = Request(method, target, headers, number, body, connection)
             self.requests.append(request)
             answer = self.answer(request)
+            is_last = isinstance(answer, Last)
+            if headers.get("connection") == "close":  # Told nothing, aiohttp would use it again.
+                answer, is_last = answer.replace(b"\r\n", b"\r\nConnection: close\r\n", 1), True
             head = b"".join(answer.partition(b"\r\n\r\n")[:2])
             connection.sendall(head if method == "HEAD" else answer)
-            if isinstance(answer, Last) or headers.get("connection") == "close":
+            if is_last:
                 return
 
     def stop(self):

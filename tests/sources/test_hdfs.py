@@ -9,7 +9,7 @@ import signal
 import socket
 import sys
 import threading
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, suppress
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -31,8 +31,10 @@ each_quick_way = pytest.mark.parametrize("store", QUICK_WAYS, indirect=True)
 
 
 def children():
-    tasks = Path("/proc/self/task").iterdir()
-    return {int(pid) for task in tasks for pid in (task / "children").read_text().split()}
+    while True:
+        tasks = Path("/proc/self/task").iterdir()
+        with suppress(FileNotFoundError, ProcessLookupError):  # A thread has just ended.
+            return {int(pid) for task in tasks for pid in (task / "children").read_text().split()}
 
 
 def noise(size):
