@@ -20,7 +20,7 @@ def files(setting):
         verify=options.get("verify"),
     )
     for page in s3.get_paginator("list_objects_v2").paginate(Bucket="data", Prefix=setting.prefix):
-        for entry in page["Contents"]:
+        for entry in page.get("Contents", ()):
             url = f"s3://data/{entry['Key']}"
             with smart_open.open(url, "rb", transport_params={"client": s3}) as file:
                 yield file

@@ -29,7 +29,7 @@ def lean_session():
 
 async def pages(s3, prefix):
     async for page in s3.get_paginator("list_objects_v2").paginate(Bucket="data", Prefix=prefix):
-        yield [(entry["Key"], entry["Size"]) for entry in page["Contents"]]
+        yield [(entry["Key"], entry["Size"]) for entry in page.get("Contents", ())]
 
 
 @asynccontextmanager
