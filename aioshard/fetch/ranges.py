@@ -21,6 +21,7 @@ _SMALLEST_GAP = 4 * KIB
 _LARGEST_GAP = 184 * KIB
 _GAP_FOR_EACH_RANGE = 10
 _LARGEST_REQUEST = 4 * MIB
+_RANGES_IN_A_TRIP = 2048  # To a thread. The next trip uses their memory again.
 _MOST_IN_FLIGHT = 512
 _FEWEST_IN_FLIGHT = 64
 _BYTES_IN_FLIGHT = 64 * MIB
@@ -32,6 +33,15 @@ class Wanted(NamedTuple):
     shard: Shard
     starts: Sequence[int]
     stops: Sequence[int]
+
+
+def _trips(wanted: Sequence[Wanted]) -> Iterator[Sequence[Wanted]]:
+    low = count = 0
+    for high, each in enumerate(wanted, 1):
+        count += len(each.starts)
+        if count >= _RANGES_IN_A_TRIP or high == len(wanted):
+            yield wanted[low:high]
+            low, count = high, 0
 
 
 class _Answer:
@@ -199,9 +209,9 @@ class RangeReader:
     async def each(self, wanted: Sequence[Wanted]) -> AsyncGenerator[list[bytes], None]:
         """The results in order, as they come. Closing it drops what nobody else waits for."""
         if self.is_near(wanted):
-            fetched = deque(await self._threads.run(self.read_near, wanted) if wanted else ())
-            while fetched:
-                yield fetched.popleft()
+            for trip in _trips(wanted):
+                for results in await self._threads.run(self.read_near, trip):
+                    yield results
             return
         call = _Call(wanted)
         if not self._gathered:
