@@ -115,9 +115,9 @@ class Footers:
     def fetch(self, shard: Shard) -> asyncio.Task[Footer]:
         if shard.url not in self._held:
             self._held[shard.url] = self._tasks.spawn(self._read(pinned(shard)))
-            while len(self._held) > self.room:
-                self._held.popitem(last=False)
         self._held.move_to_end(shard.url)
+        while len(self._held) > self.room:
+            self._held.popitem(last=False)
         return self._held[shard.url]
 
     def check(self, shard: Shard, footer: Footer) -> Opened | None:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from aioshard.arguments import KIB, MIB
 from aioshard.errors import CorruptError
 from aioshard.fetch import Fetcher
+from aioshard.fetch.budget import Budget
 from aioshard.fetch.readahead import ReadAhead
 from aioshard.fetch.stream import Span, Stream
 from aioshard.formats.columnar.shape import Bytes, Range
@@ -22,6 +23,8 @@ from aioshard.shard import changed
 from aioshard.tasks import Tasks, Threads, Turns
 
 _MOST_JOBS = min(16, 2 * (os.cpu_count() or 1))
+_BUNDLE_WEIGHT = 4 * MIB  # Decoded bytes that hide a request and a trip to a thread.
+_FEWEST_BUNDLES = 4  # In a quarter share, so that some are decoded while one is delivered.
 _MODEST_WINDOW = 48 * MIB  # What two cores decode in a tenth of a second. It grows by need.
 # Unwanted bytes are fetched to save a request if they are few, or little beside the wanted ones.
 _FREE_GAP = 1 * KIB
@@ -31,15 +34,30 @@ Tables = dict[int, pa.Table | CorruptError]
 
 
 class Bundle:
-    """Neighbouring groups of a shard, which share their requests and a trip to a thread."""
+    """Neighbouring groups of a shard, which share their requests and a trip to a thread.
 
-    def __init__(self, opened: Opened) -> None:
+    It is planned with one group, and takes on those that follow when it is about to be fetched,
+    since the reader's share of the budget may change until then.
+    """
+
+    def __init__(self, opened: Opened, group: int, lanes: int) -> None:
         self.opened = opened
-        self.groups: list[int] = []
-        self.weight = 0
+        self.groups = [group]
+        self.weight = opened.footer.layout.groups[group].weight
+        self.following: Bundle | None = None
         self.is_dropped = False
+        self._lanes = lanes
         self._ranges: dict[int, list[Range] | CorruptError] = {}
         self.merged: list[Range] = []
+
+    def grow(self, share: int) -> None:
+        """The reader holds a bundle for each lane, and all of them must fit a quarter share."""
+        most = min(_BUNDLE_WEIGHT, share // 4 // max(_FEWEST_BUNDLES, self._lanes))
+        other, self.following = self.following, None
+        while other is not None and self.weight + other.weight <= most:
+            self.groups += other.groups
+            self.weight += other.weight
+            other.is_dropped, other = True, other.following
 
     def spans(self) -> list[Span]:
         (shard, layout, _, content), fit = self.opened
@@ -96,7 +114,8 @@ def _merged(ranges: Iterable[Range]) -> list[Range]:
 class _Queue:
     """What the read-ahead draws from. Unlike most iterators, it goes on after running dry."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         self.bundles: deque[Bundle] = deque()
         self.failures: dict[Bundle, Exception] = {}
 
@@ -106,6 +125,7 @@ class _Queue:
     def __next__(self) -> tuple[Bundle, list[Span]]:
         while self.bundles:
             if not (bundle := self.bundles.popleft()).is_dropped:
+                bundle.grow(self._budget.share)
                 try:
                     return bundle, bundle.spans()
                 except Exception as error:
@@ -120,7 +140,7 @@ class Loader:
     def __init__(self, fetcher: Fetcher, tasks: Tasks, threads: Threads) -> None:
         self._threads = threads
         self._budget = fetcher.stores.budget
-        self._queue = _Queue()
+        self._queue = _Queue(self._budget)
         self.ahead = ReadAhead(fetcher, tasks, self._queue, _MODEST_WINDOW)
         self._jobs: deque[tuple[Bundle, Future[Tables] | Exception]] = deque()
         self._awaited: Bundle | None = None

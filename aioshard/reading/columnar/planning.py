@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from aioshard.arguments import MIB
 from aioshard.plan.groups import Lane, Stretch, stretches
 from aioshard.plan.schedule import Step
 from aioshard.reading.columnar.footers import Footer, Footers, Opened
@@ -16,7 +15,6 @@ from aioshard.tasks import Turns
 # Pieces whose footers are fetched ahead. It grows by one for each that is read, and so doubles in a
 # round trip. Any faster, and the new connections of one burst would hold the event loop.
 _FIRST_REACH = 16
-_BUNDLE_WEIGHT = 4 * MIB  # Decoded bytes that hide a request and a trip to a thread.
 
 
 @dataclass(slots=True)
@@ -27,6 +25,12 @@ class Plan:
     """By lane: why its shard could not be opened."""
     stretches: list[Stretch] = field(default_factory=list)
     bundles: deque[Bundle] = field(default_factory=deque)
+
+    def next_bundle(self) -> Bundle:
+        """Passes over those whose group an earlier bundle has taken."""
+        while (bundle := self.bundles.popleft()).is_dropped:
+            pass
+        return bundle
 
 
 class Planner:
@@ -85,21 +89,18 @@ class Planner:
         ]
         window = order.shuffle_buffer if order.shuffle else 1
         whole_groups = not order.shuffle or order.shuffle_parts is not None
-        filling: dict[int, Bundle] = {}
+        latest: dict[int, Bundle] = {}
         for stretch in stretches(step.cursor, lanes, window, whole_groups=whole_groups):
             plan.stretches.append(stretch)
             for lane, group, *_ in stretch.slices:
-                self._bundle(plan, filling, lane, group)
+                self._bundle(plan, latest, lane, group)
             await self._turns.share()
         return plan
 
-    def _bundle(self, plan: Plan, filling: dict[int, Bundle], lane: int, group: int) -> None:
-        bundle, opened = filling.get(lane), plan.opened[lane]
-        if bundle is not None and bundle.groups[-1] == group:
-            return
-        weight = opened.footer.layout.groups[group].weight
-        if bundle is None or bundle.weight + weight > _BUNDLE_WEIGHT:
-            bundle = filling[lane] = Bundle(opened)
+    def _bundle(self, plan: Plan, latest: dict[int, Bundle], lane: int, group: int) -> None:
+        before = latest.get(lane)
+        if before is None or before.groups[-1] != group:
+            latest[lane] = bundle = Bundle(plan.opened[lane], group, len(plan.opened))
             plan.bundles.append(bundle)
-        bundle.groups.append(group)
-        bundle.weight += weight
+            if before is not None:
+                before.following = bundle

@@ -91,7 +91,7 @@ class ColumnarPump:
         lane, group, _, low, high = rows
         if group not in held.get(lane, ()):
             held.pop(lane, None)
-            held[lane] = await self._loader.take(plan.bundles.popleft())
+            held[lane] = await self._loader.take(plan.next_bundle())
         if isinstance(table := held[lane][group], CorruptError):
             self._pass_over(table, report=not low)
             return None
