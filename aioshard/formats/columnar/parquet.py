@@ -15,7 +15,6 @@ from aioshard.formats.columnar.shape import Bytes, Group, Layout, Opening, Range
 _FIRST_TAIL = 64 * KIB  # Holds the footer of about 500 column chunks.
 _MAGIC, _ENCRYPTED = b"PAR1", b"PARE"
 _TRAILER = 8  # The footer's length, and the magic.
-_OLD_WRITERS_SLACK = 100  # pyarrow reads this far past a chunk of parquet-mr before 1.2.9.
 
 
 def open_layout(url: str, size: int) -> Opening:
@@ -71,7 +70,7 @@ class _Layout(Layout):
         self._leaves: dict[str, list[int]] = {name: [] for name in self.schema.names}
         for leaf, path in enumerate(reader.column_paths):
             self._leaves[path[0]].append(leaf)
-        self._groups = row_groups(footer)
+        self._groups, self._overrun = row_groups(footer)
         self.groups = groups = list[Group]()
         offset, leaves = 0, len(reader.column_paths)
         for rows, weight, starts, _ in self._groups:
@@ -124,11 +123,11 @@ class _Layout(Layout):
             )
         if not start < start + size <= self._data_end:
             raise CorruptError("damaged Parquet: a column lies outside the file", url=self._url)
-        return start, start + size
+        return start, min(self._data_end, start + size + self._overrun)
 
 
 class _Patches:
-    """A file of which only some ranges are known."""
+    """A file of which only some ranges are known. Reading any other byte is an error."""
 
     closed = False
 
@@ -147,11 +146,9 @@ class _Patches:
     def read_buffer(self, count: int) -> pa.Buffer:
         place = bisect_right(self._patches, self._position, key=lambda patch: patch[0])
         start, data = self._patches[max(0, place - 1)]
-        part: Bytes = memoryview(data)[self._position - start :][:count]
-        if not place or count - len(part) > _OLD_WRITERS_SLACK:
+        part = memoryview(data)[self._position - start :][:count]
+        if not place or len(part) < count:
             raise ValueError("a column lies outside its own range")
-        if len(part) < count:
-            part = bytes(part).ljust(count, b"\0")
         self._position += count
         return pa.py_buffer(part)
 

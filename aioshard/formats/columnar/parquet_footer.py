@@ -4,6 +4,7 @@ pyarrow's accessors for chunks end the process on a damaged or encrypted one, an
 size of strings once decoded.
 """
 
+import re
 from array import array
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ _MOST_ROWS = 1 << 31
 _BYTE_ARRAY = 6
 _WIDTHS = {2: 8, 3: 12, 5: 8}  # By physical type. The others count as 4 bytes.
 _UNKNOWN_LENGTH = 256  # Bytes that a dictionary's string counts as, at most, if nothing tells.
+_PARQUET_MR = re.compile(rb"parquet-mr version (\d{1,9})\.(\d{1,9})\.(\d{1,9})")
+_OVERRUN = 100  # The most that pyarrow allows for a dictionary page's header.
 
 
 class RowGroup(NamedTuple):
@@ -26,13 +29,22 @@ class RowGroup(NamedTuple):
     sizes: "array[int]"
 
 
-def row_groups(footer: bytes) -> list[RowGroup]:
+def row_groups(footer: bytes) -> tuple[list[RowGroup], int]:
+    """The groups, and how many bytes past its stated size a chunk may reach."""
     metadata, _ = parse(footer, digests={4: _row_group})
     groups = get_list(metadata, 4, RowGroup)
     # Some writers leave the total at zero.
     if get(metadata, 3, int) not in (0, sum(group.rows for group in groups)):
         raise CorruptError("the row groups do not add up to the file's count of rows")
-    return groups
+    return groups, _OVERRUN if _understates_sizes(metadata.get(6)) else 0
+
+
+def _understates_sizes(writer: object) -> bool:
+    """Before 1.2.9, parquet-mr left the dictionary page's header out of a chunk's size."""
+    if not isinstance(writer, bytes) or b"parquet-mr" not in writer.lower():
+        return False
+    version = _PARQUET_MR.match(writer)
+    return version is None or tuple(map(int, version.groups())) < (1, 2, 9)
 
 
 def _row_group(group: Struct) -> RowGroup:
