@@ -13,6 +13,9 @@ from aioshard.arguments import KIB
 LONG_ROW = 1 * KIB
 """From this size on, a few steps of Python for each row beat a pass in C over each byte."""
 
+LONG_FIELD = 64 * KIB
+"""A longer field is never split whole: its pieces could take twenty times its size."""
+
 
 def _repeat(*choices: str) -> str:
     # Before Python 3.11.5, a possessive group keeps what its last, failed choice has consumed.
@@ -85,22 +88,22 @@ class Dialect:
 
     def fields(self, row: str) -> list[str]:
         """Unlike `csv.reader` it has no limit on a field, and it skips through long ones."""
-        row, delimiter = self._without_end(row), self.delimiter
+        delimiter = self.delimiter
         if self.escape and self.escape in row:
             pattern = self._quoted_or_escaped_field
         elif self.quote and self.quote in row:
             pattern = self._quoted_field
         else:
-            return row.split(delimiter)
-        fields, start = [], 0
-        for match in pattern.finditer(row):
+            return self._without_end(row).split(delimiter)
+        fields, start, stop = [], 0, len(self._without_end(row))
+        for match in pattern.finditer(row, 0, stop):
             low, high = match.span()
             if low > start:
                 fields += row[start : low - 1].split(delimiter)
-            fields.append(self._value(match, row[high : high + 1]))
+            fields.append(self._value(match, row[high] if high < stop else ""))
             start = high + 1
-        if start <= len(row):
-            fields += row[start:].split(delimiter)
+        if start <= stop:
+            fields += row[start:stop].split(delimiter)
         return fields
 
     def is_plain(self, rows: list[str]) -> bool:
@@ -130,10 +133,10 @@ class Dialect:
         return row[: len(bare) + 1] if escaped else bare
 
     def _value(self, match: re.Match[str], follower: str) -> str:
-        quote, inside = self.quote, match["inside"]
-        if inside is None:
-            return self._escapes_outside.sub(_escaped, match[0])
-        if self.doubts_backslash and re.search(rf"\\(?:[\\{re.escape(quote)}]|\Z)", inside):
+        quote, row, (low, high) = self.quote, match.string, match.span("inside")
+        if low < 0:
+            return _unescaped(self._escapes_outside, row, *match.span())
+        if self.doubts_backslash and self._spark_escape.search(row, low, high):
             raise ValueError(
                 "a quoted field has a backslash that Spark would write as an escape; pass "
                 f"format=Csv(escape='\\\\') if it is one, or Csv(escape={quote!r}) if it is data"
@@ -142,8 +145,11 @@ class Dialect:
             raise ValueError(UNCLOSED)
         if follower not in self.delimiter:
             raise ValueError(f"{follower!r} follows a closing quote; {_QUOTING_OPTIONS}")
-        if self.escape and self.escape in inside:
-            return self._escapes_inside.sub(_escaped, inside)
+        if self.escape and row.find(self.escape, low, high) >= 0:
+            return _unescaped(self._escapes_inside, row, low, high)
+        inside = row[low:high]
+        if high - low > LONG_FIELD:
+            return inside.replace(2 * quote, quote)
         # Every quote is doubled. A search for one character is faster than `replace`'s for two.
         return quote.join(inside.split(quote)[::2]) if quote in inside else inside
 
@@ -216,6 +222,10 @@ class Dialect:
         return re.compile(f"{self._quoted_field.pattern}|{unquoted}")
 
     @cached_property
+    def _spark_escape(self) -> re.Pattern[str]:
+        return re.compile(rf"\\(?:[\\{re.escape(self.quote)}]|\Z)")
+
+    @cached_property
     def _escapes_inside(self) -> re.Pattern[str]:
         quote = re.escape(self.quote)
         return re.compile(f"(?:{re.escape(self.escape)}|{quote}(?={quote}))({self._special})")
@@ -231,8 +241,15 @@ class Dialect:
         return rf"[{re.escape(self.delimiter + self.quote + self.escape)}\r\n]"
 
 
-def _escaped(match: re.Match[str]) -> str:
-    return match[1]
+def _unescaped(escapes: re.Pattern[str], row: str, start: int, stop: int) -> str:
+    """A part of a row without its escapes. The pattern matches one, and captures what follows."""
+    parts = []
+    while stop - start > LONG_FIELD:
+        pieces = escapes.split(row[start : (start := start + LONG_FIELD)])
+        if pieces[-1]:  # Its last character may be an escape for the next part's first.
+            pieces[-1], start = pieces[-1][:-1], start - 1
+        parts.append("".join(pieces))
+    return "".join([*parts, "".join(escapes.split(row[start:stop]))])
 
 
 _QUOTING_OPTIONS = (

@@ -11,7 +11,7 @@ from typing import Any
 
 from aioshard.errors import CorruptError
 from aioshard.formats.base import BLOCK_SIZE, Cutter, Extent, Frames, too_long
-from aioshard.formats.csv_dialect import LONG_ROW, UNCLOSED, Dialect, OpenRow
+from aioshard.formats.csv_dialect import LONG_FIELD, LONG_ROW, UNCLOSED, Dialect, OpenRow
 from aioshard.formats.encodings import TextFormat
 from aioshard.protocols import SplitContext
 
@@ -82,7 +82,9 @@ class Table:
         is_dense = any(
             quote and row.count(quote, 0, LONG_ROW) > _DENSE_QUOTES for row in sample[:1]
         )
-        if (is_long and not is_dense) or not dialect.is_plain(rows):
+        # If a program has lifted its limit, `csv.reader` takes up to 8 bytes for each character.
+        is_huge = max(map(len, rows), default=0) > LONG_FIELD
+        if is_huge or (is_long and not is_dense) or not dialect.is_plain(rows):
             return map(dialect.fields, rows)
         if not quote:
             return (row.rstrip("\r\n").split(delimiter) for row in rows)
