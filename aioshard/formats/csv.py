@@ -121,7 +121,7 @@ class Csv(TextFormat[dict[str, str]]):
 
     def _layout(self, context: SplitContext, head: bytes) -> _Layout:
         self._refuse_unmarked(context, head)
-        by_spark = _SPARK_PART.match(base_name(context.shard.url)) is not None
+        by_spark = is_spark_part(context.shard.url)
         try:
             if by_spark and self.header is None and self.names is None and head.strip():
                 raise ValueError(
@@ -192,6 +192,10 @@ class Csv(TextFormat[dict[str, str]]):
                 "is a header, or header=False if it is data"
             )
         return names, len(names)
+
+
+def is_spark_part(url: str) -> bool:
+    return _SPARK_PART.match(base_name(url)) is not None
 
 
 def _spells(dialect: Dialect, row: str, names: tuple[str, ...]) -> bool:

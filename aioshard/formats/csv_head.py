@@ -11,10 +11,10 @@ from aioshard.formats.csv_dialect import Dialect, OpenRow
 from aioshard.formats.csv_rows import empty_row
 
 DELIMITERS = ",;\t|"
+ROWS_UNDER_A_TITLE = 12
 
 _SEP_LINE = re.compile(rb'(?i)("?)sep=([\x01-\t -~])\1\2*(?:\r\n?|\n)?')
 _LINE = re.compile(rb"[^\r\n]*+(?:\n|\r\n|\r(?=.))", re.DOTALL)
-_ROWS_UNDER_A_TITLE = 12
 _SKIP_TITLE = "pass format=Csv(skip_lines=…) if a title is above the header"
 
 
@@ -88,7 +88,7 @@ class Head:
 
     def refuse_table_below(self, any_of: Dialect) -> None:
         """A header of one cell is a title if the rows below settle into several columns."""
-        rows = [row for row, _ in islice(self.rows(any_of), _ROWS_UNDER_A_TITLE)]
+        rows = [row for row, _ in islice(self.rows(any_of), ROWS_UNDER_A_TITLE)]
         last = rows[-max(2, len(rows) // 2) :]
         for delimiter in any_of.delimiter if len(rows) > 1 else "":
             if (width := min(any_of.width(row, delimiter) for row in last)) > 1:

@@ -38,7 +38,8 @@ class Writer:
     def _set_up(self) -> None:
         self._engine = engine = self._client._own_engine()
         self._inner = asynchronous.Writer(engine.runtime, *self._arguments, owns_runtime=False)
-        self._lock = threading.Lock()
+        # Reentrant, so that a signal handler can close the writer in the middle of a `write`.
+        self._lock = threading.RLock()
         finalizer = weakref.finalize(self, _drop, self._inner._sink, os.getpid())
         finalizer.atexit = False
         self._inner._sink.stopping.subscribe(finalizer.detach)
@@ -66,7 +67,10 @@ class Writer:
             inner._check()
             inner._dealer.add(record)
             if ready := inner._dealer.ready:
-                self._call(lambda: inner._sink.accept(ready))
+                if on_our_thread():  # Perhaps the loop's own, which the engine refuses to block.
+                    self._call(lambda: inner._sink.accept(ready))
+                else:
+                    inner._sink.accept_blocking(ready)
 
     def write_many(self, records: Iterable[Any]) -> None:
         """As `write` for each in turn."""
@@ -80,6 +84,8 @@ class Writer:
 
     def abort(self) -> None:
         """Discard whatever is unpublished, and free the writer."""
+        if not self._engine.inherited:
+            self._inner._sink.stopping.set()  # Frees a thread that waits for the store in `write`.
         self._end(lambda: self._inner.abort(), quietly=True)
 
     def _open(self) -> None:
@@ -94,7 +100,7 @@ class Writer:
             self._inner._check()
         self._engine.call(work)
 
-    def _turn(self) -> threading.Lock:
+    def _turn(self) -> threading.RLock:
         if self._engine.inherited:
             if self._inner._sink.started:
                 raise RuntimeError(

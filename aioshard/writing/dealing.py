@@ -1,8 +1,14 @@
-"""Encoding records and dealing them to shards. It does no I/O, and runs on the caller's thread."""
+"""Encoding records and dealing them to shards. It does no I/O, and runs on the caller's thread.
+
+Ctrl-C may strike between any two statements, and the caller may then go on or close. So each
+change is prepared first, and made by one assignment on one line. CPython handles no signal
+inside such a statement, and only its first store can run out of memory.
+"""
 
 from array import array
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from aioshard.arguments import KIB, MIB
@@ -11,11 +17,12 @@ from aioshard.writing.target import Target
 
 _SMALLEST_CHUNK = 4 * KIB
 _LARGEST_CHUNK = 1 * MIB
+_PART_COST = 40  # What a bytes object takes beside its content.
 
 
 class Ending(NamedTuple):
     records: int | None
-    starts: "array[int]"
+    size: int
 
 
 class Chunk(NamedTuple):
@@ -23,48 +30,61 @@ class Chunk(NamedTuple):
 
     shard: int
     data: bytes
+    starts: "array[int]"
+    """Where its records start in the shard, if there is to be an index."""
     ending: Ending | None
 
 
-class _Open:
-    __slots__ = ("held", "number", "parts", "previous", "records", "size", "starts")
+Ready = OrderedDict[int, Chunk]
+"""A queue. Unlike a deque, it can be added to by an assignment."""
 
-    def __init__(self, number: int) -> None:
+
+class _Open:
+    """A shard's next chunk. `offset` bytes, which hold `earlier` records, came before it."""
+
+    __slots__ = ("before", "earlier", "number", "offset", "parts", "previous", "size")
+
+    def __init__(
+        self, number: int, offset: int = 0, earlier: int = 0, previous: object = None
+    ) -> None:
         self.number = number
+        self.offset = self.size = offset
+        self.earlier = earlier
+        self.previous = previous
+        self.before = b""
         self.parts: list[bytes] = []
-        self.held = self.size = self.records = 0
-        self.starts = array("Q")
-        self.previous: object = None
 
 
 class Dealer:
     def __init__(self, target: Target, room: int) -> None:
         self._target = target
-        self._encoder = encoder_for(target.format, target.names.url(0))
+        self._encoder = encoder_for(target.format, target.names.url(0), target.codec is not None)
         self._open = [_Open(number) for number in range(len(target.names.fixed) or 1)]
-        self._turn = 0
+        self._records = self._chunks = 0
+        self._is_finished = False
         self._chunk_size = max(_SMALLEST_CHUNK, min(_LARGEST_CHUNK, room // len(self._open)))
-        self.ready: deque[Chunk] = deque()
+        self.ready = Ready()
 
     def add(self, record: Any) -> None:
-        """Whatever refuses a record does so before anything has changed."""
-        encoder, shard, limit = self._encoder, self._open[self._turn], self._target.max_size
+        """Whatever is raised, the record is wholly in or wholly out; if it is refused, out."""
+        records, chunks, encoder = self._records, self._chunks, self._encoder
+        shard = self._open[turn := records % len(self._open)]
         data = encoder.encode(record)
-        is_full = limit and shard.records and shard.size + len(data) + len(encoder.after) > limit
-        previous = encoder.follows(record, None if is_full else shard.previous)
-        if is_full or not shard.records:
-            encoder.check_first(record, data)
-            encoder.accepted()
-            if is_full:
-                self._end(shard)
-                self._open[0] = shard = _Open(shard.number + 1)
-            self._append(shard, encoder.before)
-        if self._target.index is not None:
-            shard.starts.append(shard.size)
-        shard.previous = previous
-        shard.records += 1
-        self._append(shard, data)
-        self._turn = (self._turn + 1) % len(self._open)
+        size, limit = shard.size + len(data), self._target.max_size
+        if not shard.size or (limit and size + len(encoder.after) > limit):
+            self._add_first(turn, record, data, records, chunks)
+            shard = self._open[turn]
+        else:
+            previous, parts = encoder.follows(record, shard.previous), shard.parts
+            if shard.size < encoder.head_size:
+                encoder.check_head(b"".join([shard.before, *parts, data[: encoder.head_size]]))
+            end, new, count = len(parts), (data,), records + 1
+            if records != self._records or chunks != self._chunks:
+                raise _reentered()
+            parts[end:], shard.size, shard.previous, self._records = new, size, previous, count
+        held = shard.size - shard.offset + _PART_COST * len(shard.parts)
+        if held >= self._chunk_size and shard.size >= encoder.head_size:
+            self._seal(turn, ends=False)
 
     def add_until_ready(self, records: Iterator[Any]) -> bool:
         """Stops when there is a chunk to hand over. Says whether there may be more records."""
@@ -75,22 +95,47 @@ class Dealer:
         return False
 
     def finish(self) -> None:
-        for shard in self._open:
-            if not shard.records and self._encoder.is_settled:
-                self._append(shard, self._encoder.before)
-            self._end(shard)
+        self._is_finished = True
+        for turn, shard in enumerate(self._open):
+            if not shard.size:
+                if shard.number > turn:  # A numbered shard whose first record was interrupted.
+                    continue
+                shard.before = self._encoder.when_empty
+                shard.size = len(shard.before)
+            self._seal(turn, ends=True)
 
-    def _append(self, shard: _Open, data: bytes) -> None:
-        shard.parts.append(data)
-        shard.size += len(data)
-        shard.held += len(data) + 40  # What a bytes object takes beside its content.
-        if shard.held >= self._chunk_size:
-            self._seal(shard, None)
+    def _add_first(self, turn: int, record: Any, data: bytes, records: int, chunks: int) -> None:
+        """Begin a shard with this record, after ending the one that is too full for it."""
+        previous = self._encoder.follows(record, None)
+        before, data = self._encoder.as_first(record, data)
+        if self._open[turn].size and chunks == self._chunks:
+            self._seal(turn, ends=True)
+            chunks += 1
+        shard = _Open(self._open[turn].number, previous=previous)
+        shard.before, shard.parts, shard.size = before, [data], len(before) + len(data)
+        self._encoder.accepted()
+        if records != self._records or chunks != self._chunks or self._is_finished:
+            raise _reentered()
+        self._open[turn], self._records = shard, records + 1
 
-    def _end(self, shard: _Open) -> None:
-        shard.parts.append(self._encoder.after)
-        self._seal(shard, Ending(shard.records if self._target.format else None, shard.starts))
+    def _seal(self, turn: int, *, ends: bool) -> None:
+        records, chunks, shard = self._records, self._chunks, self._open[turn]
+        after, count = self._encoder.after if ends else b"", shard.earlier + len(shard.parts)
+        starts = array("Q")
+        if self._target.index is not None and shard.parts:
+            first = shard.offset + len(shard.before)
+            starts.extend(accumulate(map(len, shard.parts[:-1]), initial=first))
+            starts[0] = shard.offset  # In an index, a byte order mark belongs to the first row.
+        if ends:
+            ending = Ending(count if self._target.format else None, shard.size + len(after))
+            rest = _Open(shard.number + 1)
+        else:
+            ending, rest = None, _Open(shard.number, shard.size, count, shard.previous)
+        chunk = Chunk(shard.number, b"".join([shard.before, *shard.parts, after]), starts, ending)
+        if records != self._records or chunks != self._chunks:
+            raise _reentered()
+        self.ready[chunks], self._open[turn], self._chunks = chunk, rest, chunks + 1
 
-    def _seal(self, shard: _Open, ending: Ending | None) -> None:
-        self.ready.append(Chunk(shard.number, b"".join(shard.parts), ending))
-        shard.parts, shard.held = [], 0
+
+def _reentered() -> RuntimeError:
+    return RuntimeError("the writer was used in the middle of this call, as by a signal handler")

@@ -1,6 +1,7 @@
 """The side of a writer that the client owns: it takes chunks, and publishes or discards shards."""
 
 import asyncio
+from array import array
 from collections import deque
 from collections.abc import Awaitable
 from functools import partial
@@ -12,11 +13,11 @@ from aioshard.index.loading import pooled
 from aioshard.index.sidecars import Finder
 from aioshard.protocols import UploadingSource
 from aioshard.reading.runtime import Runtime
-from aioshard.reading.waiting import Signal
+from aioshard.reading.waiting import Signal, call_from_anywhere
 from aioshard.shard import Shard
 from aioshard.tasks import Tasks
 from aioshard.urls import base_name
-from aioshard.writing.dealing import Chunk, Ending
+from aioshard.writing.dealing import Chunk, Ending, Ready
 from aioshard.writing.output import Means, Output
 from aioshard.writing.room import Room
 from aioshard.writing.site import survey
@@ -26,6 +27,7 @@ from aioshard.writing.target import Target
 _PUBLISHED_AT_ONCE = 32
 _MOST_UNFINISHED = 64  # Numbered shards that are complete and not yet published.
 _PUBLISHING_SECONDS = 10.0  # That closing waits for a shard which is being published.
+_INTERRUPTED = "the writer was interrupted while it handed records on, and cannot publish them"
 
 
 class _Lane:
@@ -36,6 +38,8 @@ class _Lane:
         self.chunks: deque[Chunk] = deque()
         self.task: asyncio.Task[None] | None = None
         self.ending: Ending | None = None
+        self.starts = array("Q")
+        self.size = 0
 
 
 class Sink:
@@ -52,6 +56,7 @@ class Sink:
         self._queued = 0
         self._failure: BaseException | None = None
         self._changed = asyncio.Event()
+        self._accepted = Signal()
         self.started = False
 
     def check(self) -> None:
@@ -70,17 +75,22 @@ class Sink:
         runtime.host(self._end, self.stopping, self.closed, self._owns_runtime)
         await self._until(self._spawn(self._prepare()))
 
-    def offer(self, ready: deque[Chunk]) -> None:
+    def offer(self, ready: Ready) -> None:
         """Take as many chunks as there is room for."""
         while ready and self._has_room():
-            chunk = ready.popleft()
-            self._count(len(chunk.data))
-            lane = self._lanes.get(chunk.shard) or self._new_lane(chunk.shard)
-            lane.chunks.append(chunk)
-            if lane.task is None or lane.task.done():
-                lane.task = self._spawn(self._drain(chunk.shard, lane))
+            try:
+                _, chunk = ready.popitem(last=False)
+                self._count(len(chunk.data))
+                lane = self._lanes.get(chunk.shard) or self._new_lane(chunk.shard)
+                lane.chunks.append(chunk)
+                if lane.task is None or lane.task.done():
+                    lane.task = self._spawn(self._drain(chunk.shard, lane))
+            except BaseException:
+                self._failure = self._failure or RuntimeError(_INTERRUPTED)
+                self.stopping.set()
+                raise
 
-    async def accept(self, ready: deque[Chunk]) -> None:
+    async def accept(self, ready: Ready) -> None:
         """Take them all. It lets the loop run, since the caller may never wait otherwise."""
         await asyncio.sleep(0)
         while True:
@@ -91,7 +101,22 @@ class Sink:
             self._changed.clear()
             await self._changed.wait()
 
-    async def complete(self, ready: deque[Chunk]) -> None:
+    def accept_blocking(self, ready: Ready) -> None:
+        """`accept` from another thread. It takes no lock that Ctrl-C could leave held.
+
+        If the wait is interrupted, the chunks are still taken, in order.
+        """
+        self._accepted = accepted = Signal()
+        self.check()
+
+        def begin() -> None:
+            self._tasks.spawn(self.accept(ready)).add_done_callback(lambda _: accepted.set())
+
+        call_from_anywhere(self._runtime.loop(), begin)
+        accepted.block()
+        self.check()
+
+    async def complete(self, ready: Ready) -> None:
         """Publish every shard whose last chunk is among those given so far."""
         await self.accept(ready)
         await self._until(self._spawn(self._complete()))
@@ -146,8 +171,12 @@ class Sink:
 
     async def _drain(self, number: int, lane: _Lane) -> None:
         while lane.chunks:
-            _, data, ending = lane.chunks.popleft()
+            _, data, starts, ending = lane.chunks.popleft()
             await lane.output.add(data, last=ending is not None)
+            lane.starts += starts
+            lane.size += len(data)
+            if ending is not None and ending.size != lane.size:
+                raise RuntimeError(_INTERRUPTED)
             self._count(-len(data))
             lane.ending = ending
             self._changed.set()
@@ -180,13 +209,14 @@ class Sink:
             output.url, size=output.size, name=name, records=ending.records
         )
         if target.index is not None:
-            data = await self._runtime.threads.run(target.index.dump, ending.starts, output.size)
+            data = await self._runtime.threads.run(target.index.dump, lane.starts, output.size)
             await finder.put(self._site.index_of(output.url, target.index), data, overwrite=True)
         del self._lanes[number]
         self._changed.set()
 
     async def _end(self) -> None:
         self._changed.set()
+        self._accepted.set()
         try:
             await self._tasks.aclose()
             if self._publishing:
