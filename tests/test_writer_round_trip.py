@@ -160,6 +160,13 @@ def test_a_signature_over_several_lines(client, lines):
     assert round_trip(client, "a", [*lines, "b"]) == [lines[0], "b"]
 
 
+@pytest.mark.parametrize("quote", ['"', None])
+def test_the_first_row_that_is_not_empty_shows_the_delimiter(client, quote):
+    format = Csv(names=["a", "b"], keep_empty=True, quote=quote)
+    rows = [{"a": "", "b": ""}, {"a": "", "b": "x;y"}]
+    assert round_trip(client, "a.csv", rows, format, format) == (rows if quote else rows[:1])
+
+
 def test_a_code_page_has_no_mark_to_protect_a_first_line(client):
     latin = Text(encoding="latin-1")
     assert round_trip(client, "a.txt", ["ÿþa", "b", "ÿþa"], latin, latin) == ["b", "ÿþa"]

@@ -284,7 +284,10 @@ class _Csv(_Text):
             quotes = any(_ANY_DELIMITER.search(str(name)) for name in names)
             headers = [self._row(names, quotes), self._row(names, quotes=True)]
         # Only a first line can declare the delimiter, or be taken for a mark or a signature.
-        self._names, self._headers = names, [*headers, self._sep_line + headers[-1]]
+        # Without quotes, a later row might pass its check thanks to a line that its shard lacks.
+        if self._csv.quote:
+            headers.append(self._sep_line + headers[-1])
+        self._names, self._headers = names, headers
 
     def _row(self, values: Any, quotes: bool = False) -> bytes:
         if not all(isinstance(value, str) for value in values):
