@@ -1,6 +1,7 @@
 """The async entry points."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing
 from typing import (
     Any,
     Concatenate,
@@ -100,7 +101,9 @@ def divide_options(options: Mapping[str, Any]) -> tuple[ClientOptions, Any]:
 
 async def list_shards(runtime: Runtime, spec: Spec, missing_ok: bool) -> list[Shard]:
     spec = check_spec(spec)
-    return await runtime.run(lambda: resolve(spec, Fetcher(runtime.stores), missing_ok=missing_ok))
+    return await runtime.scope.run(
+        lambda: resolve(spec, runtime.fetcher(Fetcher), missing_ok=missing_ok)
+    )
 
 
 @overload
@@ -134,7 +137,7 @@ def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]: ...
 def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
     """`Client.open` with a client of its own, which closes with the reader."""
     for_client, for_reader = divide_options(options)
-    return Reader(Session(Runtime(**for_client), spec, for_reader, owns_runtime=True))
+    return Reader(Session(Runtime(True, **for_client), spec, for_reader))
 
 
 @overload
@@ -150,7 +153,7 @@ def open_indexed(spec: Spec, **options: Unpack[OpenIndexedOptions]) -> Table[Any
 def open_indexed(spec: Spec, **options: Unpack[OpenIndexedOptions]) -> Table[Any]:
     """`Client.open_indexed` with a client of its own, which closes with the table."""
     for_client, for_table = divide_options(options)
-    return Table(Runtime(**for_client), spec, for_table, owns_runtime=True)
+    return Table(Runtime(True, **for_client), spec, for_table)
 
 
 def typed_as(model: F) -> Callable[[object], F]:
@@ -175,14 +178,15 @@ class Client:
         self._runtime = Runtime(**options)
 
     async def __aenter__(self) -> Self:
-        self._runtime.loop()
+        self._runtime.scope.check_loop()
+        self._runtime.scope.bind()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
     async def aclose(self) -> None:
-        await self._runtime.aclose()
+        await self._runtime.scope.aclose()
 
     async def ls(self, spec: Spec, missing_ok: bool = False) -> list[Shard]:
         """The shards that a spec names, in the order in which they would be read."""
@@ -191,16 +195,16 @@ class Client:
     @typed_as(as_method(open))
     def open(self, spec: Spec, **options: Unpack[ReadOptions]) -> Reader[Any]:
         """A reader of the spec's records. Nothing is fetched until it is entered or read."""
-        return Reader(Session(self._runtime, spec, options, owns_runtime=False))
+        return Reader(Session(self._runtime, spec, options))
 
     @typed_as(as_method(open_indexed))
     def open_indexed(self, spec: Spec, **options: Unpack[TableOptions]) -> Table[Any]:
         """A table of the spec's rows. Its indexes are found when it is entered or awaited."""
-        return Table(self._runtime, spec, options, owns_runtime=False)
+        return Table(self._runtime, spec, options)
 
     def create(self, spec: Name, **options: Unpack[WriteOptions]) -> Writer:
         """A writer of one shard, of `name@N`, or with `max_size` of numbered shards."""
-        return Writer(self._runtime, spec, options, owns_runtime=False)
+        return Writer(self._runtime, spec, options)
 
     async def build_index(
         self,
@@ -217,8 +221,8 @@ class Client:
 
 async def ls(spec: Spec, missing_ok: bool = False, **options: Unpack[ClientOptions]) -> list[Shard]:
     """`Client.ls` with a client of its own."""
-    async with Client(**options) as client:
-        return await client.ls(spec, missing_ok)
+    async with aclosing((runtime := Runtime(True, **options)).scope):
+        return await list_shards(runtime, spec, missing_ok)
 
 
 async def build_index(
@@ -231,16 +235,14 @@ async def build_index(
     **options: Unpack[ClientOptions],
 ) -> list[str]:
     """`Client.build_index` with a client of its own."""
-    async with Client(**options) as client:
-        return await client.build_index(
-            spec, kind=kind, target=target, overwrite=overwrite, format=format
-        )
+    async with aclosing((runtime := Runtime(True, **options)).scope):
+        return await building.build_index(runtime, spec, kind, target, overwrite, format)
 
 
 def create(spec: Name, **options: Unpack[CreateOptions]) -> Writer:
     """`Client.create` with a client of its own, which closes with the writer."""
     for_client, for_writer = divide_options(options)
-    return Writer(Runtime(**for_client), spec, for_writer, owns_runtime=True)
+    return Writer(Runtime(True, **for_client), spec, for_writer)
 
 
 def mix(

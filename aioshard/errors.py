@@ -12,6 +12,7 @@ AioshardError
 └── StateError         start afresh, or use the data and options of the saved run
 """
 
+import time
 from typing import Any
 
 from aioshard.arguments import public
@@ -81,6 +82,7 @@ class UnavailableError(AioshardError, OSError):
         super().__init__(reason, url=url, offset=offset)
         self.throttled = throttled
         self.retry_after = retry_after
+        self._raised_at = time.monotonic()
 
 
 class RangeIgnoredError(UnavailableError):

@@ -4,6 +4,7 @@ Tasks are asyncio's own: the SDKs that run in them clean up with further awaits,
 repeated cancellation would cut short.
 """
 
+import _thread
 import asyncio
 import os
 import sys
@@ -25,6 +26,8 @@ P = ParamSpec("P")
 _TURN = 0.004
 _LONGEST_TURN = 0.008
 _FEWEST_CALLED = 16  # Tasks that are woken for one turn.
+_FUNCTION_THREADS = 32
+_STUCK_SECONDS = 0.25
 
 
 class Tasks:
@@ -51,6 +54,10 @@ class Tasks:
             await asyncio.wait(self._running)
 
 
+def has_failed(task: asyncio.Task[Any]) -> bool:
+    return task.done() and (task.cancelled() or task.exception() is not None)
+
+
 def shielded() -> AbstractContextManager[object]:
     """From the caller's anyio cancel scopes. There are none unless their slow import is done."""
     if "anyio._backends._asyncio" not in sys.modules:
@@ -58,12 +65,6 @@ def shielded() -> AbstractContextManager[object]:
     import anyio
 
     return anyio.CancelScope(shield=True)
-
-
-async def finish(task: asyncio.Future[None]) -> None:
-    """Wait for a clean-up task, which runs to its end even if the caller is cancelled."""
-    with shielded():
-        await asyncio.shield(task)
 
 
 async def gather(*work: Coroutine[Any, Any, T]) -> list[T]:
@@ -146,6 +147,26 @@ def on_our_thread() -> bool:
     return getattr(_this_thread, "ours", False)
 
 
+def start_thread(thread: threading.Thread) -> None:
+    """Start it from a helper thread. Ctrl-C inside `Thread.start` can leave its lock broken."""
+    outcome: SimpleQueue[Exception | None] = SimpleQueue()
+
+    def start() -> None:
+        try:
+            thread.start()
+        except Exception as error:
+            outcome.put(error)
+        else:
+            outcome.put(None)
+
+    if threading.get_ident() == threading.main_thread().ident:
+        _thread.start_new_thread(start, ())
+    else:
+        start()
+    if (error := outcome.get()) is not None:
+        raise error
+
+
 class Threads(Executor):
     """Worker threads that start when needed and are gone after `aclose`.
 
@@ -158,7 +179,7 @@ class Threads(Executor):
         self._workers: list[threading.Thread] = []
         self._jobs: set[Future[Any]] = set()
         self._closed = False
-        weakref.finalize(self, self._queue.put, None).atexit = False
+        self._finalizer: Callable[[], object] | None = None
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         if self._closed:
@@ -167,13 +188,19 @@ class Threads(Executor):
         self._jobs.add(job)
         job.add_done_callback(self._jobs.discard)
         self._queue.put((job, partial(fn, *args, **kwargs)))
-        if len(self._workers) < min(len(self._jobs), self._most):
+        self._start_workers()
+        return job
+
+    def _start_workers(self) -> None:
+        while len(self._workers) < min(len(self._jobs), self._most):
+            if self._finalizer is None:
+                self._finalizer = finalizer = weakref.finalize(self, self._queue.put, None)
+                finalizer.atexit = False
             worker = threading.Thread(
                 target=_work, args=[self._queue], name="aioshard", daemon=True
             )
-            worker.start()
+            start_thread(worker)
             self._workers.append(worker)
-        return job
 
     async def run(self, function: Callable[..., T], /, *arguments: Any) -> T:
         """Cancelling the caller abandons a function that has started; `aclose` waits for it."""
@@ -190,6 +217,8 @@ class Threads(Executor):
         for job in self._jobs.copy() if cancel_futures else ():
             job.cancel()
         self._queue.put(None)
+        if self._finalizer is not None:
+            self._finalizer()
         for worker in self._workers if wait else ():
             worker.join()
 
@@ -198,6 +227,33 @@ class Threads(Executor):
         if jobs := [asyncio.wrap_future(job) for job in self._jobs.copy()]:
             await asyncio.gather(*jobs, return_exceptions=True)
         self.shutdown()
+
+
+class FunctionThreads(Threads):
+    """Threads for users' functions, given work from an event loop.
+
+    Such a function may wait for another that is queued behind it. So the pool grows whenever calls
+    are queued and none has finished for a while.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(_FUNCTION_THREADS)
+        self._is_watching = False
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        job = super().submit(fn, *args, **kwargs)
+        if not self._is_watching:
+            self._watch(set())
+        return job
+
+    def _watch(self, earlier: set[Future[Any]]) -> None:
+        jobs = self._jobs.copy()
+        self._is_watching = len(jobs) > self._most and not self._closed
+        if self._is_watching:
+            if earlier and earlier <= jobs:
+                self._most += _FUNCTION_THREADS
+                self._start_workers()
+            asyncio.get_running_loop().call_later(_STUCK_SECONDS, self._watch, jobs)
 
 
 def _work(queue: "SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]") -> None:

@@ -45,18 +45,19 @@ def verdicts(
     ):
         shards, missing = _list(client, pool, specs)
         yield from missing
-        finder = Finder(engine.runtime.stores)
-        indexes = engine.call(lambda: find_all(finder, shards))
+        runtime = engine.runtime
+        indexes = engine.run(lambda: find_all(runtime.fetcher(Finder), shards))
 
         async def with_indexes(shard: Shard, verdict: Verdict, starts: "array[int]") -> Verdict:
             if shard.url in indexes and not verdict.problems:
+                finder = runtime.fetcher(Finder)
                 await _check_indexes(finder, shard, format, indexes[shard.url], starts, verdict)
             return verdict
 
         open_ = partial(client.open, format=format, compression=compression, progress=progress)
         pending: deque[Future[Verdict]] = deque()
         for read in _read(open_, shards, with_offsets=bool(indexes)):
-            pending.append(pool.submit(engine.call, partial(with_indexes, *read)))
+            pending.append(pool.submit(engine.run, partial(with_indexes, *read)))
             while pending and (pending[0].done() or len(pending) >= _AT_ONCE):
                 yield pending.popleft().result()
         yield from map(Future.result, pending)

@@ -46,10 +46,11 @@ def download(start: str, folder: Path, storage_options: dict[str, Any]) -> None:
 def _objects(client: sync.Client, start: str) -> list[Shard]:
     """Not by `ls`, which reads patterns and leaves out the index files that a container needs."""
     engine, parent = client._own_engine(), folder_of(start)
-    fetcher = Fetcher(engine.runtime.stores)
     try:
-        entries = engine.call(
-            lambda: fetcher.scan(parent, prefix=start[len(parent) :], recursive=True)
+        entries = engine.run(
+            lambda: engine.runtime.fetcher(Fetcher).scan(
+                parent, prefix=start[len(parent) :], recursive=True
+            )
         )
     except PermissionError:
         return client.ls(Shard(start))  # One object needs no permission to list.

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aioshard.arguments import KIB, MIB, Size, byte_size, public
 from aioshard.shard import Shard
@@ -84,12 +84,15 @@ class BlockCache:
         self._max_size = byte_size("max_size", cache.max_size)
         self._threads = threads
         self._writes: dict[Future[None], int] = {}
+        self._lookups: set[Future[Lookup]] = set()
         self._prepared = False
         self._readable = self._writable = True
         self._problems: dict[None, object] = {}
 
     async def look_up(self, blocks: Blocks, start: int, stop: int, block_size: int) -> Lookup:
         job = self._threads.submit(self._look_up, blocks, start, stop, block_size)
+        self._lookups.add(job)
+        job.add_done_callback(self._lookups.discard)
         try:
             return await asyncio.wrap_future(job)
         except asyncio.CancelledError:
@@ -111,10 +114,8 @@ class BlockCache:
             self._folder.release(name)
 
     async def aclose(self) -> None:
-        if writes := [asyncio.wrap_future(job) for job in self._writes.copy()]:
-            await asyncio.wait(writes)
-
-    def close_files(self) -> None:
+        jobs: list[Future[Any]] = [*self._writes.copy(), *self._lookups.copy()]
+        await asyncio.gather(*map(asyncio.wrap_future, jobs), return_exceptions=True)
         self._folder.close()
 
     def _release_unused(self, job: Future[Lookup]) -> None:

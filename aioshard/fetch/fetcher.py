@@ -30,20 +30,18 @@ _SLOWEST_UPLOAD = 100_000  # Bytes a second. An upload is silent until it ends.
 
 
 class Stores:
-    """What all the readers of one client share."""
+    """The sources of one or more clients, each with its limit on requests and its history."""
 
     def __init__(
         self,
         sources: Sources,
         *,
-        memory: int,
         concurrency: int | None,
         retry: Retry,
         hedge: bool,
         cache: BlockCache | None,
     ) -> None:
         bytes(_MALLOC_PRIMER)  # Freed at once, and never touched.
-        self.budget = Budget(memory)
         self.retry = retry
         self.cache = cache
         self._sources = sources
@@ -92,9 +90,10 @@ class Stores:
 class Fetcher:
     """Requests with retries, counted for one reader."""
 
-    def __init__(self, stores: Stores) -> None:
+    def __init__(self, stores: Stores, budget: Budget, counters: Counters | None = None) -> None:
         self.stores = stores
-        self.counters = Counters()
+        self.budget = budget
+        self.counters = counters or Counters()
 
     def can_list(self, url: str) -> bool:
         return getattr(self.stores.of(url).source, "can_list", True)

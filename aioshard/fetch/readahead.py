@@ -8,11 +8,12 @@ window starts small, and grows with what is consumed for as long as the consumer
 import asyncio
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from itertools import chain
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 from aioshard.arguments import KIB, MIB
+from aioshard.errors import UnavailableError
 from aioshard.fetch.clock import Load
 from aioshard.fetch.fetcher import Fetcher
 from aioshard.fetch.stream import SMALLEST_STRIDE, Span, Stream
@@ -39,20 +40,26 @@ _STREAM_COST = 8 * KIB  # A task and its objects; it also keeps empty shards fro
 
 
 class ReadAhead(Generic[G]):
-    """Fetches the spans of each group before the group is asked for."""
+    """Fetches the spans of each group before the group is asked for.
+
+    It has a share of the budget while it is entered with `with`. `groups` gives `None` when it has
+    no group for now. `wait_to_retry` returns when an outage should be tried again, or raises it.
+    """
 
     def __init__(
         self,
         fetcher: Fetcher,
         tasks: Tasks,
-        groups: Iterator[tuple[G, Sequence[Span]]],
+        groups: Iterator[tuple[G, Sequence[Span]] | None],
+        wait_to_retry: Callable[[UnavailableError], Awaitable[None]] | None = None,
         modest_window: int = _MODEST_WINDOW,
     ) -> None:
         self.fetcher = fetcher
         self.held = self.consumed = 0
         self._tasks = tasks
-        self._budget = fetcher.stores.budget
+        self._budget = fetcher.budget
         self._groups = groups
+        self._wait_to_retry = wait_to_retry
         self._current: list[Stream] = []
         self._coming: deque[tuple[G, list[Stream]]] = deque()
         self._postponed: deque[tuple[G, Sequence[Span]]] = deque()
@@ -64,7 +71,10 @@ class ReadAhead(Generic[G]):
         self._all_local = True
         self._later: asyncio.Handle | None = None
         self._load: Load | None = None
+
+    def __enter__(self) -> Self:
         self._budget.join(self)
+        return self
 
     @property
     def stride(self) -> int:
@@ -89,7 +99,7 @@ class ReadAhead(Generic[G]):
         coming = chain.from_iterable(streams for _, streams in self._coming)
         return (stream for stream in chain(self._current, coming) if not stream.position)
 
-    def close(self) -> None:
+    def __exit__(self, *exception: object) -> None:
         if self._later is not None:
             self._later.cancel()
         for streams in self._open_streams():
@@ -143,6 +153,15 @@ class ReadAhead(Generic[G]):
     def replan(self) -> None:
         self._unplanned = deque(self._open_streams())
         self.fill()
+
+    async def retry(self, error: UnavailableError) -> None:
+        """Fetch again all that an outage has failed, or raise its error."""
+        if self._wait_to_retry is None:
+            raise error
+        await self._wait_to_retry(error)
+        for stream in chain.from_iterable(self._open_streams()):
+            stream.drop_failed_parts()
+        self.replan()
 
     def give_back(self, size: int, /) -> None:
         goal = self.held - size

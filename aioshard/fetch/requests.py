@@ -17,6 +17,7 @@ from aioshard.fetch.concurrency import Gate
 from aioshard.fetch.hedging import Hedging
 from aioshard.protocols import AsyncSource, Flight, Receiver
 from aioshard.shard import Shard
+from aioshard.sources.descriptors import NO_DESCRIPTORS, lacks_descriptors
 from aioshard.tasks import Tasks
 
 T = TypeVar("T")
@@ -308,9 +309,11 @@ class Request:
         left = retry.give_up_after - self._lost
         if self._failures >= retry.attempts or left <= 0:
             tries = "1 attempt" if self._failures <= 1 else f"{self._failures} attempts"
+            advice = "Check the store and its address, or allow more with Retry"
+            if lacks_descriptors():
+                advice = NO_DESCRIPTORS
             raise UnavailableError(
-                f"{failure.reason}; gave up after {tries} without progress. "
-                "Check the store and its address, or allow more with Retry",
+                f"{failure.reason}; gave up after {tries} without progress. {advice}",
                 url=failure.url or self._url,
                 throttled=failure.throttled,
             ) from failure

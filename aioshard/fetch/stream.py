@@ -1,13 +1,13 @@
 """One shard's bytes in order, from the parts that a read-ahead fetches for it."""
 
-import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from aioshard.arguments import KIB
 from aioshard.errors import UnavailableError
 from aioshard.fetch.cache import LARGE_BLOCK
 from aioshard.fetch.transfer import Transfer, adapted, reads_in_one_pass
 from aioshard.shard import Shard
+from aioshard.specs.origins import is_pipe
 
 if TYPE_CHECKING:
     from aioshard.fetch.readahead import ReadAhead
@@ -20,12 +20,12 @@ Span = tuple[Shard, int, int | None]
 class Stream:
     """A shard's bytes from some offset on. It reads ahead to `until`, and further on demand."""
 
-    __slots__ = ("_ahead", "_end", "early", "parts", "planned", "position", "shard", "until")
+    __slots__ = ("_end", "ahead", "early", "parts", "planned", "position", "shard", "until")
 
     def __init__(
         self, ahead: "ReadAhead[Any]", shard: Shard, start: int, until: int | None
     ) -> None:
-        self._ahead = ahead
+        self.ahead = ahead
         self.shard = shard
         self.parts: list[Transfer] = []
         self.early: object = None
@@ -40,15 +40,15 @@ class Stream:
     def restart(self, start: int, until: int | None) -> None:
         self.drop_parts()
         self._aim(start, until)
-        self._ahead.replan()
+        self.ahead.replan()
 
     def read_to_end(self) -> None:
         self.until = self._end
-        self._ahead.replan()
+        self.ahead.replan()
 
     def drop_parts(self) -> None:
         while self.parts:
-            self._ahead.release(self.parts.pop())
+            self.ahead.release(self.parts.pop())
 
     def finish(self) -> None:
         self.drop_parts()
@@ -56,7 +56,7 @@ class Stream:
 
     def next_size(self, part_size: int) -> int:
         size = self._wanted_size(part_size)
-        if self._ahead.fetcher.stores.cache is None or not self.shard.version:
+        if self.ahead.fetcher.stores.cache is None or not self.shard.version:
             return size
         # Parts end where the cache's blocks do, or neighbours would wait for each other.
         return min(self._end - self.planned, size + -(self.planned + size) % LARGE_BLOCK)
@@ -74,7 +74,7 @@ class Stream:
             self.planned, stop = self._end, None
         else:
             self.planned = stop = start + size
-        self.parts.append(self._ahead.begin(Transfer(self.shard, start, stop, size)))
+        self.parts.append(self.ahead.begin(Transfer(self.shard, start, stop, size)))
 
     def read_ready(self) -> bytes:
         """The next chunk if it has arrived, or else nothing."""
@@ -83,12 +83,12 @@ class Stream:
             if part.chunks:
                 chunk = part.take()
                 self.position += len(chunk)
-                self._ahead.consume(len(chunk))
+                self.ahead.consume(len(chunk))
                 return chunk
             if not part.done or part.error is not None:
                 break
-            self._ahead.release(self.parts.pop(0))
-            self._ahead.refill()
+            self.ahead.release(self.parts.pop(0))
+            self.ahead.refill()
         return b""
 
     def peek_whole(self) -> list[bytes]:
@@ -103,7 +103,7 @@ class Stream:
 
     def skip_whole(self) -> None:
         self.position = self._end
-        self._ahead.consume(self._end)
+        self.ahead.consume(self._end)
 
     async def read(self) -> bytes:
         """The next chunk, or nothing at the end of the shard."""
@@ -111,23 +111,37 @@ class Stream:
             if not self.parts:
                 if self.planned >= self._end:
                     break
-                self.plan(self.next_size(self._ahead.part_size(1)))
+                self.plan(self.next_size(self.ahead.part_size(1)))
             elif self.parts[0].error is None:
-                self._ahead.starve()
+                self.ahead.starve()
                 await self.parts[0].arrival()
             else:
-                self._recover(self.parts[0])
+                await self._recover(self.parts[0].error)
         return chunk
 
-    def _recover(self, part: Transfer) -> None:
-        assert part.error is not None
-        if (other := adapted(self.shard, part.error)) is not None:
+    def drop_failed_parts(self) -> None:
+        """Forget the parts from the first that met an outage on, so that they are fetched again."""
+        failed = (n for n, part in enumerate(self.parts) if self._may_retry(part.error))
+        if (first := next(failed, None)) is not None:
+            self.planned = max(self.position, self.parts[first].start)
+            while len(self.parts) > first:
+                self.ahead.release(self.parts.pop())
+
+    def _may_retry(self, error: BaseException | None) -> TypeGuard[UnavailableError]:
+        """A pipe cannot be read again, and a shard with no version or ranges may have changed."""
+        shard = self.shard
+        return (
+            isinstance(error, UnavailableError)
+            and adapted(shard, error) is None
+            and not is_pipe(shard)
+            and bool(shard.seekable or shard.version or not self.position)
+        )
+
+    async def _recover(self, error: BaseException) -> None:
+        if (other := adapted(self.shard, error)) is not None:
             self.shard = other
-        elif not (
-            # An outage that passed while the caller was busy elsewhere need not end its job.
-            isinstance(part.error, UnavailableError)
-            and self.shard.seekable
-            and time.monotonic() - part.failed_at > self._ahead.fetcher.stores.retry.stall
-        ):
-            raise part.error
-        self.restart(self.position, max(self.until, self.position + 1))
+            self.restart(self.position, max(self.until, self.position + 1))
+        elif self._may_retry(error):
+            await self.ahead.retry(error)
+        else:
+            raise error

@@ -1,7 +1,6 @@
 """One byte range of one shard, received in the background and resumed where it broke."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
@@ -41,7 +40,6 @@ class Transfer:
         "chunks",
         "done",
         "error",
-        "failed_at",
         "position",
         "room",
         "shard",
@@ -61,7 +59,6 @@ class Transfer:
         self.chunks: deque[bytes] = deque()
         self.done = self._urgent = False
         self.error: BaseException | None = None
-        self.failed_at = 0.0
         self.task: _Cancellable | None = None
         self._request: Request | None = None
         self._arrival: asyncio.Future[None] | None = None
@@ -74,7 +71,6 @@ class Transfer:
         try:
             await work(self, *arguments)
         except Exception as error:
-            self.failed_at = time.monotonic()
             self.end(error)
         except asyncio.CancelledError:
             self.end(RuntimeError("the read was cancelled"))

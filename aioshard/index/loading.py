@@ -3,6 +3,7 @@
 import asyncio
 from array import array
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -118,8 +119,8 @@ async def load_indexes(
 async def scan(fetcher: Fetcher, known: Format[Any], shard: Shard) -> "array[int]":
     """The offset of each record, by streaming the shard."""
     tasks, turns, starts = Tasks(), Turns(), array("Q")
-    ahead = ReadAhead(fetcher, tasks, iter([(None, [(shard, 0, None)])]))
-    try:
+    async with aclosing(tasks), AsyncExitStack() as stack:
+        ahead = stack.enter_context(ReadAhead(fetcher, tasks, iter([(None, [(shard, 0, None)])])))
         _, [stream] = ahead.next_group() or (None, [])
         head = b""
         while len(head) < HEAD_SIZE and (chunk := await stream.read()):
@@ -133,9 +134,6 @@ async def scan(fetcher: Fetcher, known: Format[Any], shard: Shard) -> "array[int
                 await turns.share()
             chunk = await stream.read()
         starts.extend(chain.from_iterable(block.starts() for block in cutter.finish()))
-    finally:
-        ahead.close()
-        await tasks.aclose()
     if starts:
         starts[0] = 0  # Other programs expect this, whatever precedes the first row.
     return starts

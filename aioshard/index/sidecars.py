@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from aioshard.errors import AccessError, NotFoundError, SpecError
+from aioshard.fetch import Counters
+from aioshard.fetch.budget import Budget
 from aioshard.fetch.fetcher import Fetcher, Stores
 from aioshard.index.kinds import SUFFIXES, Kind, beside, kind_of
 from aioshard.resolve.listing import Lister, common_prefix, each
@@ -23,8 +25,8 @@ class _Scan(NamedTuple):
 class Finder(Fetcher):
     """Remembers its listings, since the one that found the shards has their sidecars too."""
 
-    def __init__(self, stores: Stores) -> None:
-        super().__init__(stores)
+    def __init__(self, stores: Stores, budget: Budget, counters: Counters | None = None) -> None:
+        super().__init__(stores, budget, counters)
         self._scans: list[_Scan] = []
 
     async def scan(

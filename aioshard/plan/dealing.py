@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from aioshard.plan.pieces import Pieces
 from aioshard.plan.progress import Cursor, Task
 
 Even = Literal["drop", "pad"]
@@ -30,6 +31,18 @@ def deal_pieces(tasks: Sequence[Task], rank: int, world_size: int) -> list[Task]
         step=cursor.step * (end_sharer - first_sharer),
     )
     return [share[0]._replace(cursor=cursor)]
+
+
+def deal_shards(tasks: Sequence[Task], rank: int, world_size: int, pieces: Pieces) -> list[Task]:
+    """A contiguous share of the shards, in stored order. All that is left of one goes together."""
+    spans = [pieces.shard_numbers(task.low, task.high) for task in tasks]
+    numbers = spans[0] if len(spans) == 1 else sorted(set().union(*spans))
+    share = numbers[len(numbers) * rank // world_size : len(numbers) * (rank + 1) // world_size]
+    if not share:
+        return []
+    low, high = pieces.first_of(share[0]), pieces.first_of(share[-1] + 1)
+    clipped = [task._replace(low=max(low, task.low), high=min(high, task.high)) for task in tasks]
+    return [task for task in clipped if task.low < task.high]
 
 
 def deal_records(

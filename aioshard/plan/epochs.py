@@ -1,6 +1,7 @@
 """Which part of each epoch falls to one rank, whether the units are pieces or a table's rows."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -25,12 +26,20 @@ class Order:
 
 
 class Epochs:
+    whole_shards = False
+    """Whether ranks are dealt whole shards, for `by_shard`."""
+
     def __init__(self, units: int, order: Order, key: str) -> None:
         self.units = units
         self.order = order
         self._permutation = lru_cache(maxsize=2)(
             lambda epoch: Permutation(units, key, order.seed, epoch)
         )
+
+    @property
+    def keeps_shards_whole(self) -> bool:
+        """Whether `whole_shards` is set, and changes how a fresh epoch is dealt."""
+        return False
 
     def beginning(self) -> Progress:
         return Progress((), self.order.start_epoch)
@@ -49,8 +58,13 @@ class Epochs:
         share = self._share(epoch, order.rank, order.world_size)
         return Progress(share or (Task(epoch, 0, 0),), epoch + 1)
 
-    def redealt(self, ranks: Sequence[Progress]) -> Progress:
-        """This rank's share of all that the ranks of another run have left."""
+    def redealt(self, ranks: Sequence[Progress], whole_shards: bool) -> Progress:
+        """This rank's share of all that the ranks of another run have left.
+
+        `whole_shards` says how that run dealt the epochs that some of its ranks had not begun.
+        """
+        earlier = copy(self)
+        earlier.whole_shards = whole_shards
         fresh = max(progress.fresh for progress in ranks)
         oldest = min(each.todo[0].epoch if each.todo else each.fresh for each in ranks)
         todo: list[Task] = []
@@ -58,7 +72,7 @@ class Epochs:
             left: list[Task] = []
             for rank, progress in enumerate(ranks):
                 if epoch >= progress.fresh:
-                    left += self._share(epoch, rank, len(ranks))
+                    left += earlier._share(epoch, rank, len(ranks))
                 else:
                     left += [task for task in progress.todo if task.epoch == epoch]
             todo += _merged(self._deal(epoch, left, self.order.rank, self.order.world_size))
@@ -80,6 +94,10 @@ def _merged(tasks: list[Task]) -> list[Task]:
     return merged
 
 
-def barren_epochs(shuffle: bool, world_size: int) -> int:
-    """How many empty epochs in a row show that a rank will never get a record."""
-    return 32 if shuffle and world_size > 1 else 1  # Only then do shares change by chance.
+def barren_epochs(shuffle: bool, shares: int) -> int:
+    """How many empty epochs in a row show that a rank will never get a record.
+
+    Shuffling gives a rank another of the `shares` in each epoch. It gets a given record at least
+    once in 2 * `shares` epochs on average, so it misses it this long with a chance under 1e-8.
+    """
+    return 40 * shares if shuffle and shares > 1 else 1

@@ -53,6 +53,14 @@ class Pieces:
         _, first, count = self._shard_of(index)
         return first + count
 
+    def shard_numbers(self, low: int, high: int) -> range:
+        """The numbers of the shards to which pieces `low` up to `high` belong."""
+        first = bisect_right(self._firsts, low) - 1
+        return range(first, bisect_right(self._firsts, high - 1) if low < high else first)
+
+    def first_of(self, shard_number: int) -> int:
+        return self._firsts[shard_number]
+
     def small_shards(self, low: int, high: int, largest: int, room: int) -> Sequence[Shard]:
         """The shards from piece `low` on that are one small piece each, and fit in `room` bytes."""
         first = stop = bisect_right(self._firsts, low) - 1

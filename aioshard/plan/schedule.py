@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from aioshard.plan.dealing import deal_pieces, deal_records
+from aioshard.plan.dealing import deal_pieces, deal_records, deal_shards
 from aioshard.plan.epochs import Epochs, Order
 from aioshard.plan.pieces import Piece, Pieces
 from aioshard.plan.progress import Cursor, Mark, Progress, Task
@@ -36,6 +36,11 @@ class Step(NamedTuple):
         if not cursor.owes_from(cursor.next) or not any(cursor.marks or [True]):
             return self.rest
         return Progress((self.group._replace(cursor=cursor), *self.rest.todo), self.rest.fresh)
+
+    @property
+    def is_whole_shard(self) -> bool:
+        """Whether it gives every record of its one piece's shard."""
+        return self.cursor == _UNTOUCHED and self.pieces[0][1:] == (0, None)
 
     def mark(self, index: int) -> Mark | None:
         """Where to start on a piece, or `None` if it is finished."""
@@ -68,6 +73,15 @@ class Schedule(Epochs):
         super().__init__(len(pieces), order, "pieces")
         self.pieces = pieces
         self._counted: tuple[int, Sequence[int]] | None = None
+
+    @property
+    def keeps_shards_whole(self) -> bool:
+        shards, ranks = len(self.pieces.shards), self.order.world_size
+        return self._deals_shards and ranks > 1 and not ranks <= shards == self.units
+
+    @property
+    def _deals_shards(self) -> bool:
+        return self.whole_shards and not self.order.shuffle and self.order.even is None
 
     def walk(self, progress: Progress) -> Iterator[Step]:
         while (dealt := self.dealt(progress)) is not None:
@@ -105,6 +119,8 @@ class Schedule(Epochs):
         )
 
     def _deal(self, epoch: int, tasks: list[Task], rank: int, world_size: int) -> list[Task]:
+        if self._deals_shards:
+            return deal_shards(tasks, rank, world_size, self.pieces)
         if self.order.even is None:
             return deal_pieces(tasks, rank, world_size)
         return deal_records(tasks, rank, world_size, self.order.even, self._records_before(epoch))

@@ -113,11 +113,12 @@ class StateFormat:
 
     def dump(self, progress: Progress) -> State:
         order = self._schedule.order
+        dealing = {"whole_shards": True} if self._schedule.keeps_shards_whole else {}
         return seal(
             self._kind,
             {
                 "data": self._data,
-                "options": dict(self._options),
+                "options": self._options | dealing,
                 "run": self._run,
                 "rank": order.rank,
                 "world_size": order.world_size,
@@ -127,6 +128,7 @@ class StateFormat:
         )
 
     def load(self, saved: Saved | None) -> Progress:
+        """Where to begin. It also sets how the schedule deals the epochs to come."""
         if saved is None:
             return self._schedule.beginning()
         order = self._schedule.order
@@ -135,20 +137,23 @@ class StateFormat:
             shaped(state, Plain)
             self._check_origin(state)
         own = states[0]
+        whole_shards = any(state["options"].get("whole_shards") for state in states)
         if not isinstance(saved, Mapping) or own["world_size"] == 1:
             states = in_rank_order(states)
             if len(states) != order.world_size or (order.even and isinstance(saved, Regrouped)):
                 self._run = _checksum({"after": states})
                 ranks = [progress_of(state, order, self._schedule.units) for state in states]
                 check_spread(ranks)
-                return self._schedule.redealt(ranks)
+                self._schedule.whole_shards |= whole_shards
+                return self._schedule.redealt(ranks, whole_shards)
             own = states[order.rank]
         if (own["rank"], own["world_size"]) != (order.rank, order.world_size):
             raise StateError(
                 f"the state is from rank {own['rank']} of {own['world_size']}, and this is rank "
                 f"{order.rank} of {order.world_size}; pass the list of every rank's state"
             )
-        self._run = own["run"]
+        # The other ranks may have begun a later epoch, so the dealing must stay as it was.
+        self._run, self._schedule.whole_shards = own["run"], whole_shards
         return progress_of(own, order, self._schedule.units)
 
     def _check_origin(self, state: State) -> None:

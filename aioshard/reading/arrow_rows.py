@@ -1,7 +1,7 @@
 """Rows that wait in a buffer as Arrow tables, with no object for each."""
 
 from collections import deque
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, Self
 
 
 class Run(NamedTuple):
@@ -32,17 +32,18 @@ class ArrowQueue:
         return self._rows
 
     def __iadd__(self, records: object) -> Self:
+        self._trim()
         if isinstance(records, ArrowRun):  # A portion without rows may have an empty list.
             self._runs += records.runs
             self._rows += records.rows
         return self
 
-    def popleft(self) -> NoReturn:
-        raise IndexError("these rows are not records")
-
     def drop(self, count: int) -> None:
+        self._trim()  # First, since Ctrl-C must find no loop between dropping and returning.
         self._dropped += count
         self._rows -= count
+
+    def _trim(self) -> None:
         runs = self._runs
         while runs and runs[0].rows <= self._dropped:
             self._dropped -= runs[0].rows

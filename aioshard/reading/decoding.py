@@ -45,6 +45,7 @@ class Decoder:
         self._choose = choose
         self._skip = skip
         self.calls_user = self._where is not None or self._transform is not None
+        self.drops_records = self._where is not None or skip is not None
 
     def __call__(self, block: Block, low: int, high: int, view: View) -> Decoded:
         if view == "arrow":

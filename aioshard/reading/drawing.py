@@ -23,6 +23,7 @@ class BufferFeed:
         self._buffer = buffer
         self._driver = driver
         self.position = buffer.delivered
+        self.view: View = "records"
 
     @property
     def exhausted(self) -> bool:
@@ -32,7 +33,7 @@ class BufferFeed:
         return self._ahead(await self.count(n, max_wait))
 
     async def peek_ready(self) -> list[Any]:
-        await self._buffer.fill(max(self.position, self._buffer.delivered) + 1, self._driver)
+        await self._fill(max(self.position, self._buffer.delivered) + 1)
         return self._ahead(len(self._buffer.records))
 
     async def count(self, n: int, max_wait: float | None = None) -> int:
@@ -40,14 +41,15 @@ class BufferFeed:
         if max_wait is not None:
             seconds("max_wait", max_wait, allow_zero=True)
         buffer = self._buffer
-        await buffer.fill(self.position + n, self._driver, max_wait)
+        await self._fill(self.position + n, max_wait)
         while (ready := len(buffer.records) - self._lead()) <= 0 and not buffer.ended:
-            await buffer.fill(max(self.position, buffer.delivered) + 1, self._driver)
+            await self._fill(max(self.position, buffer.delivered) + 1)
         if ready <= 0 and buffer.fault is not None:
             raise buffer.fault
         return max(0, min(n, ready))
 
     def take(self, n: int) -> list[Any]:
+        self._buffer.look_as(self.view)
         records = self._ahead(whole_number("n", n, minimum=0))
         if len(records) < n:
             raise ValueError(f"take({n}) asks for more records than peek has shown")
@@ -56,7 +58,7 @@ class BufferFeed:
 
     @property
     def holds_arrow(self) -> bool:
-        return isinstance(cast(object, self._buffer.records), ArrowQueue)
+        return self.view == "arrow"
 
     @property
     def schemas(self) -> list[Any]:
@@ -67,13 +69,16 @@ class BufferFeed:
         while not (count := cast(ArrowQueue, buffer.records).group_end(self._lead())):
             if buffer.ended:
                 return await self.count(len(buffer.records) + 1)
-            await buffer.fill(buffer.delivered + len(buffer.records) + 1, self._driver)
+            await self._fill(buffer.delivered + len(buffer.records) + 1)
         return count
 
     def take_tables(self, n: int) -> list[Any]:
         tables = cast(ArrowQueue, self._buffer.records).tables(self._lead(), n)
         self.position += n
         return tables
+
+    async def _fill(self, until: int, max_wait: float | None = None) -> None:
+        await self._buffer.fill(until, self._driver, self.view, max_wait)
 
     def _lead(self) -> int:
         # Below zero, another consumer has overtaken us, and our proposal will be turned down.
@@ -95,6 +100,7 @@ class Proposal(NamedTuple):
     batch: Any
     start: int
     stop: int
+    view: View
 
 
 class Proposer:
@@ -103,28 +109,37 @@ class Proposer:
     def __init__(self, buffer: Buffer, strategy: BatchStrategy[Any, Any], driver: Driver) -> None:
         self.buffer = buffer
         self._strategy = strategy
-        self._view: View = strategy._view if isinstance(strategy, PayloadStrategy) else "records"
         self._driver = driver
         self._feed = BufferFeed(buffer, driver)
+        if isinstance(strategy, PayloadStrategy):
+            self._feed.view = strategy._view
         self._batches: AsyncGenerator[Any, None] | None = None
 
     async def propose(self, start: int) -> Proposal | None:
         """The batch that begins at this record, or `None` at the end or the buffer's fault."""
-        self.buffer.check()
-        if isinstance(self._strategy, AsArrow) and self._batches is None and not self.buffer.fault:
-            await wait_until_open(self.buffer, self._driver)
-            self._view = "arrow" if self.buffer.supply.gives_arrow else "records"
-        self.buffer.look_as(self._view)
-        self._feed.position = start
-        batches, self._batches = self._batches or self._strategy(self._feed), None
-        try:
-            batch = await anext(batches)
-        except Exception as error:
-            if isinstance(error, StopAsyncIteration) or error is self.buffer.fault:
-                return None
-            raise
-        self._batches = batches
-        return Proposal(batch, start, self._feed.position)
+        buffer, feed = self.buffer, self._feed
+        buffer.check()
+        if isinstance(self._strategy, AsArrow) and self._batches is None:
+            if not buffer.fault:
+                await wait_until_open(buffer, self._driver)
+            feed.view = "arrow" if buffer.supply.gives_arrow else "records"
+        while True:
+            buffer.look_as(feed.view)
+            feed.position, view_changes = start, buffer.view_changes
+            batches, self._batches = self._batches or self._strategy(feed), None
+            try:
+                batch = await anext(batches)
+            except Exception as error:
+                if isinstance(error, StopAsyncIteration) or error is buffer.fault:
+                    return None
+                # Another consumer may have emptied the buffer between its `peek` and its `take`.
+                if view_changes == buffer.view_changes and start >= buffer.delivered:
+                    raise
+                if start < buffer.delivered:
+                    return Proposal(None, start, start, feed.view)  # It will not be accepted.
+            else:
+                self._batches = batches
+                return Proposal(batch, start, feed.position, feed.view)
 
 
 def plain_size(strategy: BatchStrategy[Any, Any]) -> int:
@@ -134,19 +149,20 @@ def plain_size(strategy: BatchStrategy[Any, Any]) -> int:
 
 async def has_batch(buffer: Buffer, size: int, driver: Driver) -> bool:
     """Whether a full list is ready. If not, the strategy says what the last one is."""
-    buffer.check()
-    buffer.look_as("records")
     await buffer.fill(buffer.delivered + size, driver)
     return len(buffer.records) >= size
 
 
-def accept(buffer: Buffer, proposal: Proposal) -> bool:
-    """Deliver a proposal's records, unless another consumer has had some of them."""
+async def can_accept(buffer: Buffer, proposal: Proposal, driver: Driver) -> bool:
+    """Whether a proposal's records are the next, and at hand. If so, `accept` it with no await."""
     buffer.check()
-    if buffer.delivered != proposal.start:
-        return False
+    if buffer.delivered == proposal.start and not buffer.has(proposal.stop, proposal.view):
+        await buffer.fill(proposal.stop, driver, proposal.view)  # A change of view emptied it.
+    return buffer.delivered == proposal.start and buffer.has(proposal.stop, proposal.view)
+
+
+def accept(buffer: Buffer, proposal: Proposal) -> None:
     buffer.drop(proposal.stop - proposal.start)
-    return True
 
 
 def as_strategy(buffer: Buffer, strategy: int | BatchStrategy[Any, Any]) -> BatchStrategy[Any, Any]:
@@ -179,5 +195,7 @@ async def conclude(buffer: Buffer, driver: Driver) -> NoReturn:
     """Raise the end or the fault, having freed everything if nothing more can be delivered."""
     buffer.check()
     if buffer.ended and (buffer.fault or not buffer.records) and not buffer.one_shard:
+        if (fault := buffer.fault) is not None:
+            buffer.refuse(lambda: fault)  # Records that `drop_last` left do not hide it.
         await wait_until_closed(buffer, driver)
     raise buffer.fault or StopAsyncIteration

@@ -18,7 +18,7 @@ from aioshard.protocols import SplitContext
 from aioshard.reading.options import Settings
 from aioshard.reading.unpacking import Chunks, Inflated, read_head
 from aioshard.shard import Shard
-from aioshard.tasks import Tasks, Threads
+from aioshard.tasks import Tasks, Threads, has_failed
 from aioshard.urls import redact
 
 _FIRST_READ = 4 * KIB
@@ -91,7 +91,7 @@ class Heads:
 
     def stored(self, shard: Shard) -> asyncio.Task[bytes]:
         """The head as stored, fetched once for all the pieces that enter the shard midway."""
-        if shard.url not in self._stored:
+        if shard.url not in self._stored or has_failed(self._stored[shard.url]):
             reading = read_head(_Ranges(self._fetcher, shard), self._is_enough)
             self._stored[shard.url] = self._tasks.spawn(reading)
             if len(self._stored) > _HEADS_KEPT:

@@ -7,7 +7,14 @@ from typing import Any
 
 from aioshard.protocols import BatchStrategy, Feed
 from aioshard.reading.buffer import Buffer
-from aioshard.reading.drawing import Proposal, Proposer, accept, conclude, wait_until_open
+from aioshard.reading.drawing import (
+    Proposal,
+    Proposer,
+    accept,
+    can_accept,
+    conclude,
+    wait_until_open,
+)
 from aioshard.reading.waiting import LoopDriver
 
 
@@ -32,12 +39,14 @@ class Mapper:
         self._concurrency = concurrency
         self._driver = LoopDriver()
         self._changed = asyncio.Event()
+        self._waiters = 0
         self._calls: deque[tuple[Proposal, asyncio.Task[Any]]] = deque()
         self._feeder: asyncio.Task[None] | None = None
         self._start_over()
 
     async def next(self) -> Any:
         buffer = self._buffer
+        buffer.supply.check_loop()
         if not buffer.ended:
             await wait_until_open(buffer, self._driver)
         while True:
@@ -45,19 +54,31 @@ class Mapper:
             if (self._calls[0][0].start if self._calls else self._proposed) != buffer.delivered:
                 self._start_over()
             if self._calls and self._calls[0][1].done():
-                proposal, call = self._calls[0]
-                result = call.result()
-                accept(buffer, proposal)
-                self._calls.popleft()
-                self._top_up()
-                return result
-            if not self._calls and self._outcome is not None:
-                if isinstance(self._outcome, Exception):
-                    raise self._outcome
+                proposal, call = first = self._calls[0]
+                if not await can_accept(buffer, proposal, self._driver):
+                    if self._calls and self._calls[0] is first:
+                        self._start_over()
+                elif self._calls and self._calls[0] is first:
+                    result = call.result()
+                    accept(buffer, proposal)
+                    self._calls.popleft()
+                    self._top_up()
+                    return result
+                continue
+            if not self._calls and isinstance(self._outcome, Exception):
+                raise self._outcome
+            if not self._calls and (self._outcome or buffer.supply.stopping.is_set):
                 await conclude(buffer, self._driver)
             self._top_up()
             self._changed.clear()
-            await self._changed.wait()
+            self._waiters += 1
+            try:
+                await self._changed.wait()
+            finally:
+                self._waiters -= 1
+
+    def _is_waiting_for_records(self) -> bool:
+        return bool(self._waiters) and not self._calls
 
     def _start_over(self) -> None:
         for task in (self._feeder, *(call for _, call in self._calls)):
@@ -65,7 +86,8 @@ class Mapper:
                 task.cancel()
         self._calls.clear()
         self._feeder = None
-        self._proposer = Proposer(self._buffer, self._strategy, self._driver)
+        driver = LoopDriver(self._is_waiting_for_records)
+        self._proposer = Proposer(self._buffer, self._strategy, driver)
         self._proposed = self._buffer.delivered
         self._outcome: Exception | bool | None = None
 
@@ -86,6 +108,8 @@ class Mapper:
                 if proposal is None:
                     self._outcome = True
                     return
+                if proposal.start < self._buffer.delivered:
+                    return  # Another consumer took its records, so `next` starts over.
                 self._proposed = proposal.stop
                 self._calls.append((proposal, self._spawn(self._call(proposal.batch))))
         except Exception as error:

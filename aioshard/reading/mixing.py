@@ -101,6 +101,13 @@ class Mix:
     def resume_from(self, state: Saved) -> None:
         self._saved = state
 
+    def join_mix(self) -> None:
+        """Its readers were told when it was made."""
+
+    def check_loop(self) -> None:
+        for supply in self._supplies:
+            supply.check_loop()
+
     def has_started(self) -> bool:
         return self._started or self.stopping.is_set
 
@@ -157,6 +164,11 @@ class Mix:
     def closing(self) -> Signal | None:
         self.stopping.set()
         return next(filter(None, [supply.closing() for supply in self._supplies]), None)
+
+    async def aclose(self) -> None:
+        self.closing()
+        for supply in self._supplies:
+            await supply.aclose()
 
     def _part_stopped(self) -> None:
         if not self.stopping.is_set:

@@ -8,7 +8,7 @@ from aioshard.plan.state import State
 from aioshard.reading.buffer import Buffer
 from aioshard.reading.drawing import wait_until_closed, wait_until_open
 from aioshard.reading.session import Session
-from aioshard.reading.supply import Stats, Supply
+from aioshard.reading.supply import Stats, Supply, reader_closed
 from aioshard.reading.waiting import Driver, Signal
 from aioshard.shard import Shard
 
@@ -42,44 +42,47 @@ class Outlet:
     def hand_over(self) -> Supply:
         """Give the supply to a mix, which alone draws from it afterwards."""
         self.buffer.refuse(lambda: RuntimeError("this reader belongs to a mix; read the mix"))
+        self.supply.join_mix()
         return self.supply
 
     def begin_by_shard(self) -> None:
         if self._by_shard:
             return
-        self.buffer.check()
+        if not (isinstance(self.supply, Session) and self.supply.is_by_shard):
+            self.buffer.check()  # Unless Ctrl-C cut short an earlier call of this.
         if not isinstance(self.supply, Session) or self.supply.settings.order.shuffle:
             raise ValueError(
                 "by_shard needs the stored order, so it cannot go with shuffle, mix or a table"
             )
         if self.buffer.place is not None:
             raise RuntimeError("call by_shard before reading any record")
-        self._by_shard = True
-        self.current = Buffer(self.supply)
+        self.supply.deal_whole_shards()
         self.buffer.refuse(lambda: RuntimeError("this reader is being read by_shard"))
+        self.current, self._by_shard = Buffer(self.supply), True
 
-    async def next_shard(self, driver: Driver) -> tuple[Shard, Buffer]:
-        session = self.supply
+    async def find_next_shard(self, driver: Driver) -> tuple[Step, Buffer]:
+        """Drop what is left of the current shard. The next counts as given after `enter_shard`."""
+        session, left = self.supply, self.current
         assert isinstance(session, Session)
         if self._all_shards_given:
             raise StopAsyncIteration
         if not session.is_open():
-            await wait_until_open(self.current, driver)
-        while True:
-            left = self.current
-            if left.one_shard:
-                left.refuse(_moved_on)
-            found: Any = session.step_at(left.place, self._step)
-            if not isinstance(found, Signal):
-                break
+            await wait_until_open(left, driver)
+        if session.stopping.is_set:
+            raise reader_closed()
+        if self._step is not None:
+            left.abandon(_moved_on, session.state_after(self._step))
+        while isinstance(found := session.step_at(left.place, self._step), Signal):
             await driver.wait(found)
         if found is None:
             self._all_shards_given = True
             await wait_until_closed(left, driver)
             raise StopAsyncIteration
         step, place = found
-        self._step, self.current = step, left.successor(place)
-        return step.pieces[0].shard, self.current
+        return step, left.successor(place)
+
+    def enter_shard(self, step: Step, buffer: Buffer) -> None:
+        self._step, self.current = step, buffer
 
     def _check_open(self, what: str) -> None:
         if not self.supply.is_open():

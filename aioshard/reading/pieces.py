@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from aioshard.arguments import KIB, MIB
-from aioshard.errors import AioshardError, CorruptError, StateError
+from aioshard.errors import AioshardError, CorruptError, StateError, UnavailableError
 from aioshard.fetch.stream import Span, Stream
 from aioshard.formats.auto import Unnamed
 from aioshard.formats.base import Damaged, Extent, Frames, Tail, unchanged
@@ -153,8 +153,14 @@ class PieceReader:
 
     async def _enter(self, reading: PieceReading, stream: Stream) -> bool:
         """Check that the shard can be entered midway, or go back to its start if it is ours."""
-        assert reading.head is not None
-        head = await asyncio.shield(reading.head)
+        while True:
+            assert reading.head is not None
+            try:
+                head = await asyncio.shield(reading.head)
+                break
+            except UnavailableError as error:
+                await stream.ahead.retry(error)
+                reading.head = self.heads.stored(reading.span[0])
         if self._can_enter(self.heads.codec(stream.shard, head), head):
             return True
         reading.divided, reading.head = False, None

@@ -1,10 +1,10 @@
 """From a reader's shards and options to its schedule, and the place in it where it begins."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from aioshard.errors import SpecError
-from aioshard.plan.epochs import Order
+from aioshard.plan.epochs import Epochs, Order
 from aioshard.plan.pieces import Pieces
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Schedule
@@ -16,24 +16,44 @@ from aioshard.shard import Shard
 from aioshard.specs.origins import is_pipe
 
 
+class Plan(NamedTuple):
+    """What a reader is to read, from where, and how its states are written."""
+
+    schedule: Epochs
+    states: StateFormat
+    beginning: Progress
+
+
 def plan_reading(
     shards: Sequence[Shard],
     settings: Settings,
     splitter: AsyncSplitter[Any],
     divisibility: Callable[[Sequence[Shard]], Callable[[Shard], bool]],
     more_options: State,
-) -> tuple[Schedule, StateFormat, Progress]:
+) -> tuple[Plan, Plan]:
+    """The usual plan, and the one for `by_shard`, which is the same object unless it differs."""
     order = settings.order
     _check_shards(shards, order)
-    schedule = Schedule(Pieces(shards, divisibility(shards)), order)
+    pieces = Pieces(shards, divisibility(shards))
     known = built_in(splitter)
     options = {
         "format": known._order_key if known else type(splitter).__name__,
         "shuffle_buffer": order.shuffle_buffer if order.shuffle else None,
     }
     data = fingerprint(shards, with_counts=order.even is not None)
-    states = StateFormat("reader", schedule, data, options | more_options)
-    return schedule, states, states.load(settings.state)
+
+    def plan(*, whole_shards: bool) -> Plan:
+        schedule = Schedule(pieces, order)
+        schedule.whole_shards = whole_shards
+        states = StateFormat("reader", schedule, data, options | more_options)
+        return Plan(schedule, states, states.load(settings.state))
+
+    usual = plan(whole_shards=False)
+    if order.shuffle or order.world_size == 1:
+        return usual, usual
+    by_shard = plan(whole_shards=True)
+    same = usual.states.dump(usual.beginning) == by_shard.states.dump(by_shard.beginning)
+    return usual, usual if same else by_shard
 
 
 def total_size(shards: Sequence[Shard], settings: Settings) -> int | None:

@@ -1,5 +1,6 @@
 """Dividing the channel's blocks into portions that take a moment each to decode."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from aioshard.arguments import MIB
 from aioshard.batching import View
 from aioshard.errors import SpecError
-from aioshard.plan.epochs import Order, barren_epochs
+from aioshard.plan.epochs import Epochs, barren_epochs
 from aioshard.plan.progress import Progress
 from aioshard.plan.state import State
 from aioshard.reading.blocks import ArrowBlock, Block
@@ -24,6 +25,7 @@ _MOST_BYTES = 1 * MIB
 _MOST_FRAMES = 2048
 _FUNCTION_SECONDS = 0.02  # Of `where` and `transform` in one hop to a thread; closing waits for it.
 _SPARSE = 16  # A portion that keeps under one frame in this many lets go of its block.
+_MOST_DROPPED = 10_000  # Records in a row that a `where` which samples at random may well drop.
 
 
 class Place(NamedTuple):
@@ -39,13 +41,16 @@ class Portions:
         channel: Channel,
         decoder: Decoder,
         dump: Callable[[Progress], State],
-        order: Order,
+        schedule: Epochs,
         threads: Threads,
     ) -> None:
         self._channel = channel
         self._decoder = decoder
         self._dump = dump
-        self._order = order
+        self._order = schedule.order
+        self._units = schedule.units
+        self._dropped = math.inf
+        """Frames since the last record, once there has been one."""
         self._threads = threads
         self._pace = 4 if decoder.calls_user else _MOST_FRAMES
         self._job: tuple[tuple[Place, View], Future[Portion], Signal] | None = None
@@ -62,6 +67,8 @@ class Portions:
         _, job, done = self._job
         if not done.is_set:
             return done
+        if job.cancelled():
+            return Portion([], place, ends_all=True)
         portion = job.result()
         if on_loop and portion.fault is None:
             block = self._channel.get(portion.after.sequence)
@@ -69,6 +76,11 @@ class Portions:
                 # It works while the caller does something else.
                 self._submit(block, portion.after, view)
         return portion
+
+    async def stop(self, *, wait: bool) -> None:
+        """Drop the work that was begun ahead. With `wait`, let a function that is running end."""
+        if self._job is not None and not self._job[1].cancel() and wait:
+            await self._job[2].wait()
 
     def _is_slow(self, block: Block, view: View) -> bool:
         is_heavy = view == "records" and isinstance(block, ArrowBlock) and block.is_heavy
@@ -94,6 +106,7 @@ class Portions:
         if is_slow:
             self._adjust_pace(high - low, time.monotonic() - began)
         fruitful = max(place.fruitful_epoch, epoch) if records else place.fruitful_epoch
+        self._dropped = 0 if records else self._dropped + max(1, high - low)
         after = Place(block.sequence, high, fruitful)
         if high == count:
             after = Place(block.sequence + 1, 0, fruitful)
@@ -118,8 +131,12 @@ class Portions:
 
     def _barren(self, empty_epochs: int) -> SpecError | None:
         order = self._order
-        patience = barren_epochs(order.shuffle, order.world_size)
-        if order.epochs is not None or empty_epochs < patience:
+        # Unless records are dropped, only the choice of a piece or row is left to chance.
+        drops = self._decoder.drops_records
+        shares = order.world_size if drops else min(order.world_size, self._units)
+        if order.epochs is not None or empty_epochs < barren_epochs(order.shuffle, shares):
+            return None
+        if drops and self._dropped < _MOST_DROPPED:
             return None
         return SpecError(
             f"epochs=None would never give a record: a whole epoch holds none for rank "

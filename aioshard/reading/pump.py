@@ -43,30 +43,38 @@ class Pump:
         self._schedule = schedule
         self._pieces = pieces
         self._channel = channel
-        self._budget = fetcher.stores.budget
+        self._budget = fetcher.budget
         self._turns = Turns()
         self._held: Block | None = None
         self._latest: list[Segment] = []
-        self.ahead = ReadAhead(fetcher, tasks, self._groups(progress))
-        self.abandoned: Step | None = None
-        """A step whose remaining records the consumer does not want."""
+        self._later_epoch: int | None = None
+        self.ahead = ReadAhead(fetcher, tasks, self._groups(progress), channel.wait_to_retry)
 
     async def run(self) -> None:
-        try:
-            while (group := self.ahead.next_group()) is not None:
-                unit, streams = group
-                if isinstance(unit, Series):
-                    await self._read_series(unit, streams)
-                else:
-                    await self._read_step(*unit, streams)
-                await self._pause()
-        finally:
-            self._latest = []
-            self.ahead.close()
+        with self.ahead:
+            try:
+                while (group := await self._next_group()) is not None:
+                    unit, streams = group
+                    if isinstance(unit, Series):
+                        await self._read_series(unit, streams)
+                    else:
+                        await self._read_step(*unit, streams)
+                    await self._pause()
+            finally:
+                self._latest = []
 
-    def _groups(self, progress: Progress) -> Iterator[tuple[_Unit, list[Span]]]:
+    async def _next_group(self) -> tuple[_Unit, list[Stream]] | None:
+        while (group := self.ahead.next_group()) is None and self._later_epoch is not None:
+            await self._channel.wait_to_read(self._later_epoch)
+        return group
+
+    def _groups(self, progress: Progress) -> Iterator[tuple[_Unit, list[Span]] | None]:
         schedule, pieces = self._schedule, self._pieces
         while (dealt := schedule.dealt(progress)) is not None:
+            while not self._channel.may_read(epoch := dealt.todo[0].epoch):
+                self._later_epoch = epoch
+                yield None
+            self._later_epoch = None
             room = min(_SERIES_SIZE, self._budget.share // 8)
             if pieces.cuts_at_once and (series := schedule.first_series(dealt, BLOCK_SIZE, room)):
                 progress = series.rest(len(series.shards))
@@ -142,7 +150,7 @@ class Pump:
                 if source.end != streams[0].shard.size or streams[0].position != source.end:
                     self._release()
                     await self._pause()
-                if self.abandoned is step or not cursor.owes_from(run.next_slot):
+                if self._channel.abandoned is step or not cursor.owes_from(run.next_slot):
                     return
         self._check_count(step, run.next_slot)
 

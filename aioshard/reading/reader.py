@@ -14,10 +14,10 @@ from aioshard.reading.drawing import (
     Proposer,
     accept,
     as_strategy,
+    can_accept,
     conclude,
     has_batch,
     plain_size,
-    wait_until_closed,
     wait_until_open,
 )
 from aioshard.reading.mapping import Mapper, one_by_one
@@ -25,7 +25,6 @@ from aioshard.reading.outlet import Outlet
 from aioshard.reading.supply import Stats, Supply
 from aioshard.reading.waiting import LoopDriver
 from aioshard.shard import Shard
-from aioshard.tasks import shielded
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -51,11 +50,11 @@ class Records(_AsyncOnly, Generic[T]):
     async def __anext__(self) -> T:
         buffer = self._buffer
         if buffer.holds or not buffer.records:
+            buffer.supply.check_loop()
             async with self._turn:
-                buffer.look_as("records")
+                await buffer.fill(buffer.delivered + 1, self._driver)
                 while not buffer.records and not buffer.ended:
                     await buffer.fill(buffer.delivered + 1, self._driver)
-                buffer.check()
                 if not buffer.records:
                     await conclude(buffer, self._driver)
         record: T = buffer.records.popleft()
@@ -74,6 +73,15 @@ class Records(_AsyncOnly, Generic[T]):
         return _Mapped(self, one_by_one, function, concurrency)
 
 
+class ShardRecords(Records[T]):
+    """The records of one shard, from `by_shard`."""
+
+    def __init__(self, buffer: Buffer, owner: object, *, is_whole: bool) -> None:
+        super().__init__(buffer, owner)
+        self.is_whole = is_whole
+        """False if a state goes on with this shard, so that some of its records are not here."""
+
+
 class Batches(_AsyncOnly, Generic[T]):
     def __init__(self, records: Records[Any], strategy: BatchStrategy[Any, T]) -> None:
         self._records = records
@@ -83,13 +91,15 @@ class Batches(_AsyncOnly, Generic[T]):
 
     async def __anext__(self) -> T:
         buffer = self._records._buffer
+        buffer.supply.check_loop()
         async with self._records._turn:
             buffer.holds += 1
             try:
                 if self._size and await has_batch(buffer, self._size, self._records._driver):
                     return cast(T, buffer.pop(self._size))
                 while (proposal := await self._proposer.propose(buffer.delivered)) is not None:
-                    if accept(buffer, proposal):
+                    if await can_accept(buffer, proposal, self._records._driver):
+                        accept(buffer, proposal)
                         batch: T = proposal.batch
                         return batch
             finally:
@@ -135,6 +145,7 @@ class Reader(Records[T]):
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
+        self._outlet.supply.check_loop()
         try:
             await wait_until_open(self._buffer, self._driver)
         except asyncio.CancelledError:
@@ -153,8 +164,7 @@ class Reader(Records[T]):
 
     async def aclose(self) -> None:
         """Stop reading and free everything. Any task may call it, and more than once."""
-        with shielded():
-            await wait_until_closed(self._buffer, self._driver)
+        await self._outlet.supply.aclose()
 
     @property
     def shards(self) -> list[Shard]:
@@ -173,7 +183,7 @@ class Reader(Records[T]):
         """Small JSON that says what the caller has received. Pass it to `open` as `state`."""
         return self._outlet.state()
 
-    def by_shard(self) -> AsyncIterator[tuple[Shard, Records[T]]]:
+    def by_shard(self) -> AsyncIterator[tuple[Shard, ShardRecords[T]]]:
         """Each shard with its records. One shard's error does not end the rest."""
         self._outlet.begin_by_shard()
         return _ByShard(self)
@@ -183,8 +193,10 @@ class _ByShard(_AsyncOnly, Generic[T]):
     def __init__(self, reader: Reader[T]) -> None:
         self._reader = reader
 
-    async def __anext__(self) -> tuple[Shard, Records[T]]:
+    async def __anext__(self) -> tuple[Shard, ShardRecords[T]]:
         reader = self._reader
+        reader._outlet.supply.check_loop()
         async with reader._turn:
-            shard, buffer = await reader._outlet.next_shard(reader._driver)
-        return shard, Records(buffer, reader)
+            step, buffer = await reader._outlet.find_next_shard(reader._driver)
+            reader._outlet.enter_shard(step, buffer)
+        return step.pieces[0].shard, ShardRecords(buffer, reader, is_whole=step.is_whole_shard)

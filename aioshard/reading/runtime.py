@@ -1,31 +1,80 @@
-"""What a client owns, and the rules for starting and ending work on it."""
+"""What a client owns: its scope, its memory budget, its threads and its stores."""
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from typing import Any, TypeVar
+import weakref
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from functools import cached_property, partial
+from typing import Any, Generic, Protocol, TypeVar
 
 from aioshard.arguments import Size, byte_size, one_of, whole_number
-from aioshard.fetch import Retry
+from aioshard.fetch import Counters, Fetcher, Retry
+from aioshard.fetch.budget import Budget
 from aioshard.fetch.cache import BlockCache, Cache
 from aioshard.fetch.fetcher import Stores
 from aioshard.protocols import AsyncSource
-from aioshard.reading.waiting import Signal
+from aioshard.reading.scope import Scope
 from aioshard.sources import Sources
-from aioshard.tasks import Tasks, Threads, finish
-
-T = TypeVar("T")
+from aioshard.tasks import FunctionThreads, Threads
 
 _MOST_DECODERS = 8
 
 DEFAULT_MEMORY = "256MiB"
 
 
+class _Closable(Protocol):
+    def aclose(self) -> Awaitable[None]: ...
+
+
+C = TypeVar("C", bound=_Closable)
+F = TypeVar("F", bound=Fetcher)
+
+
+class ThreadPools:
+    """Threads by the kind of work, so that no kind can starve another."""
+
+    def __init__(self) -> None:
+        self.io = Threads()
+        self.decoding = Threads(min(_MOST_DECODERS, os.cpu_count() or 1))
+        """For work that never waits. More threads than cores would only hold more memory."""
+        self.functions = FunctionThreads()
+        """For the user's `where` and `transform`."""
+
+    async def aclose(self) -> None:
+        for pool in (self.functions, self.decoding, self.io):
+            await pool.aclose()
+
+
+class _Shared(Generic[C]):
+    """A resource that several clients use, and that the last of them closes."""
+
+    def __init__(self, key: Hashable, resource: C) -> None:
+        self.resource = resource
+        self.users = 0
+        self._key = key
+
+    async def release(self) -> None:
+        self.users -= 1
+        if not self.users:
+            del _shared[self._key]
+            await self.resource.aclose()
+
+
+# Each key holds an event loop, and only that loop's thread touches its entry.
+_shared: weakref.WeakValueDictionary[Hashable, _Shared[Any]] = weakref.WeakValueDictionary()
+
+
 class Runtime:
-    """Making one does no I/O. It belongs to the event loop that `find_loop` first gives."""
+    """A client's resources. Making one does no I/O, and its properties are for the event loop.
+
+    A module function such as `aioshard.open` makes an implicit one, which serves a single reader,
+    table or writer and closes with it. Implicit runtimes on one event loop share their threads,
+    and their stores if their options and environment are the same. Each has its own budget.
+    """
 
     def __init__(
         self,
+        is_implicit: bool = False,
         find_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.get_running_loop,
         /,
         *,
@@ -42,93 +91,68 @@ class Runtime:
         if not isinstance(retry, Retry):
             raise TypeError(f"retry must be an aioshard.Retry, not {retry!r}")
         one_of("hedge", hedge, (False, True))
-        if cache is not None and not isinstance(cache, Cache):
-            cache = Cache(cache)
-        self.threads = Threads()
-        self.decoders = Threads(min(_MOST_DECODERS, os.cpu_count() or 1))
-        """For work that never waits. More threads than cores would only hold more memory."""
-        self.stores = Stores(
-            Sources(storage_options, sources, self.threads),
-            memory=byte_size("memory", memory),
-            concurrency=concurrency,
-            retry=retry,
-            hedge=hedge,
-            cache=None if cache is None else BlockCache(cache, self.threads),
+        if cache is not None:
+            cache = cache if isinstance(cache, Cache) else Cache(cache)
+            cache = Cache(os.path.abspath(os.path.expanduser(cache.folder)), cache.max_size)
+        Sources(storage_options, sources, Threads())  # So that a wrong option fails at the call.
+        self.is_implicit = is_implicit
+        self.scope = Scope(find_loop=find_loop)
+        self.budget = Budget(byte_size("memory", memory))
+        self._source_options = _copied(storage_options), dict(sources or {})
+        self._concurrency, self._retry, self._hedge, self._cache = concurrency, retry, hedge, cache
+
+    def new_scope(self) -> Scope:
+        """The scope for a reader, table or writer."""
+        self.scope.check_open()
+        return self.scope if self.is_implicit else Scope(self.scope)
+
+    def fetcher(self, kind: type[F], counters: Counters | None = None) -> F:
+        return kind(self.stores, self.budget, counters)
+
+    @cached_property
+    def threads(self) -> ThreadPools:
+        return self._acquire("threads", ThreadPools)
+
+    @cached_property
+    def stores(self) -> Stores:
+        options = self._source_options, self._retry, self._hedge, self._cache
+        # A limit on requests that was given for one reader must not be divided among several.
+        key = self._concurrency and self.scope, _as_key(options), frozenset(os.environ.items())
+        return self._acquire(key, partial(self._make_stores, self.threads.io))
+
+    def _make_stores(self, threads: Threads) -> Stores:
+        return Stores(
+            Sources(*self._source_options, threads),
+            concurrency=self._concurrency,
+            retry=self._retry,
+            hedge=self._hedge,
+            cache=None if self._cache is None else BlockCache(self._cache, threads),
         )
-        self._tasks = Tasks()
-        self.closed = False
-        self._hosts: dict[asyncio.Task[None], Signal] = {}
-        self._find_loop = find_loop
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._closing: asyncio.Task[None] | None = None
 
-    def check_open(self) -> None:
-        if self.closed:
-            raise RuntimeError("the client is closed")
+    def _acquire(self, key: Hashable, make: Callable[[], C]) -> C:
+        """A resource that is released when the scope closes."""
+        key = (self.scope.bind() if self.is_implicit else self.scope), key
+        if (shared := _shared.get(key)) is None:
+            shared = _shared[key] = _Shared(key, make())
+        shared.users += 1
+        self.scope.exits.push_async_callback(shared.release)
+        resource: C = shared.resource
+        return resource
 
-    def loop(self) -> asyncio.AbstractEventLoop:
-        self.check_open()
-        loop = self._find_loop()
-        if self._loop not in (None, loop):
-            raise RuntimeError("the client belongs to another event loop; make one for each loop")
-        self._loop = loop
-        return loop
 
-    def host(
-        self, end: Callable[[], Awaitable[None]], stop: Signal, closed: Signal, owns_us: bool
-    ) -> None:
-        """Keep a task that calls `end` once `stop` is set, which closing the client does too."""
+def _copied(value: Any) -> Any:
+    """Nested dicts as they are now, since the caller may change them before they are used."""
+    return {k: _copied(v) for k, v in value.items()} if isinstance(value, Mapping) else value
 
-        async def live() -> None:
-            try:
-                await stop.wait()
-            finally:
-                stop.set()
-                await end()
-                if owns_us:
-                    del self._hosts[task]  # Or closing would wait for this very task.
-                    await self.aclose()
 
-        def ended(_: object) -> None:
-            self._hosts.pop(task, None)
-            stop.set()
-            closed.set()
-
-        task = asyncio.create_task(live())
-        task.add_done_callback(ended)
-        self._hosts[task] = stop
-        if self.closed:
-            stop.set()
-
-    async def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Do a caller's work in a task of ours, where a stall or closing can cancel it."""
-        self.loop()
-        task = self._tasks.spawn(work())
-        try:
-            await asyncio.wait([task])
-        finally:
-            task.cancel()
-        if task.cancelled():
-            self.check_open()
-        return task.result()
-
-    async def aclose(self) -> None:
-        self.closed = True
-        if self._closing is None:
-            for stop in list(self._hosts.values()):
-                stop.set()
-            self._closing = asyncio.create_task(self._close())
-        if not self._closing.done():
-            await finish(self._closing)
-
-    async def _close(self) -> None:
-        await self._tasks.aclose()
-        if self._hosts:
-            await asyncio.wait(self._hosts)
-        try:
-            await self.stores.aclose()
-        finally:
-            await self.decoders.aclose()
-            await self.threads.aclose()
-            if self.stores.cache is not None:
-                self.stores.cache.close_files()
+def _as_key(value: object) -> Hashable:
+    """Equal for options that are equal. An object that has no hash equals only itself."""
+    if isinstance(value, dict):
+        return frozenset((name, _as_key(each)) for name, each in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_as_key, value))
+    try:
+        hash(value)
+    except TypeError:
+        return id(value)
+    return type(value), value

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from aioshard.errors import AioshardError, UnavailableError
+from aioshard.fetch import Fetcher
 from aioshard.formats.auto import Unnamed, detect_format
 from aioshard.formats.base import Format
 from aioshard.formats.columnar.known import ColumnarFormat, check_installed
@@ -13,7 +14,9 @@ from aioshard.formats.compression import codec_by_name
 from aioshard.index.loading import with_counts
 from aioshard.index.sidecars import Finder
 from aioshard.plan.pieces import PIECE_SIZE
-from aioshard.plan.schedule import Step
+from aioshard.plan.progress import Progress
+from aioshard.plan.schedule import Schedule, Step
+from aioshard.plan.state import State
 from aioshard.protocols import AsyncSplitter
 from aioshard.reading.blocks import Block
 from aioshard.reading.columns import chooser
@@ -44,17 +47,11 @@ _MANY_SHARDS = 5000  # Planning more than these would hold the event loop for to
 
 
 class Session(Hosted):
-    _pump: "Pump | ColumnarPump"
-
-    def __init__(
-        self, runtime: Runtime, spec: Spec, options: ReadOptions, *, owns_runtime: bool
-    ) -> None:
+    def __init__(self, runtime: Runtime, spec: Spec, options: ReadOptions) -> None:
         self._spec = check_spec(spec)
-        super().__init__(runtime, settings := check_options(options), owns_runtime=owns_runtime)
+        super().__init__(runtime, runtime.new_scope(), settings := check_options(options))
         if settings.format is not None:
             self._check_format(settings.format)
-        if settings.order.even:
-            self._fetcher = Finder(runtime.stores)
         self._skip = Skipper(settings.on_error) if settings.skips else None
         self._footers: Footers | None = None
         self._turns = Turns()
@@ -76,12 +73,30 @@ class Session(Hosted):
         if self._footers or isinstance(given.format, ColumnarFormat):
             raise no_payloads()
 
+    @property
+    def is_by_shard(self) -> bool:
+        return self._channel.by_step
+
+    def deal_whole_shards(self) -> None:
+        """Choose the plan for `by_shard`."""
+        order = self.settings.order
+        if order.even and order.world_size > 1 and not self.has_state():
+            raise ValueError(
+                "by_shard gives each rank whole shards, and even would divide them; leave even out"
+            )
+        if self._plan_chosen.is_set and self._plans[0] is not self._plans[1]:
+            raise RuntimeError("call by_shard before reading any record")
+        self._channel.by_step = True
+
+    def state_after(self, step: Step) -> State:
+        return self._dump(step.rest)
+
     def step_at(
         self, place: Place | None, leaving: Step | None
     ) -> tuple[Step, Place] | Signal | None:
         """The step at a place, or the one after `leaving`, whose other blocks are dropped."""
-        self._channel.by_step = True
-        place, self._pump.abandoned = self._or_first(place), leaving
+        self._plan_chosen.set()
+        place, self._channel.abandoned = self._or_first(place), leaving
         while isinstance(block := self._channel.get(place.sequence), Block):
             if block.step is not leaving and block.step.pieces:
                 # Work that was begun for this place must be found again, or the caller's functions
@@ -97,22 +112,31 @@ class Session(Hosted):
 
     async def _produce(self) -> None:
         await self._turns.share()
+        kind = Finder if self.settings.order.even else Fetcher
+        self._fetcher: Fetcher = self._runtime.fetcher(kind, self._counters)
         self.shards = await resolve(self._spec, self._fetcher)
         splitter = self.settings.format or await self._detect_format()
         self._check_format(splitter)
+        pump: Pump | ColumnarPump
         if isinstance(known := built_in(splitter), ColumnarFormat):
-            await self._open_columnar(known)
+            pump = await self._open_columnar(known)
         else:
             if isinstance(self._fetcher, Finder) and known is not None:
                 self.shards = await with_counts(self._fetcher, self.shards, known)
-            await self._open(splitter)
+            pump = await self._open(splitter)
         if isinstance(self._fetcher, Finder):
             self._fetcher.forget()
         if self.settings.progress:
-            ahead, total = self._pump.ahead, total_size(self.shards, self.settings)
+            ahead, total = pump.ahead, total_size(self.shards, self.settings)
             self.tasks.spawn(show_progress(total, lambda: ahead.consumed))
         await self._turns.share()
-        await self._pump.run()
+        await pump.run()
+
+    async def _chosen_plan(self) -> tuple[Schedule, Progress]:
+        """If `by_shard` would change it, the caller's first call chooses."""
+        if self._plans[0] is not self._plans[1]:
+            await self._plan_chosen.wait()
+        return cast(Schedule, self._plan.schedule), self._plan.beginning
 
     def _check_format(self, splitter: AsyncSplitter[Any]) -> None:
         settings = self.settings
@@ -144,16 +168,18 @@ class Session(Hosted):
         return found
 
     def _heads(self, known: Format[Any] | None) -> Heads:
-        return Heads(known, self.settings, self._fetcher, self.tasks, self._runtime.decoders)
+        return Heads(
+            known, self.settings, self._fetcher, self.tasks, self._runtime.threads.decoding
+        )
 
     async def _aside(self, function: Callable[..., T], *arguments: Any) -> T:
         """Work that grows with the number of shards."""
         if len(self.shards) > _MANY_SHARDS:
-            return await self._runtime.threads.run(function, *arguments)
+            return await self._runtime.threads.io.run(function, *arguments)
         await self._turns.share()
         return function(*arguments)
 
-    async def _open(self, splitter: AsyncSplitter[Any]) -> None:
+    async def _open(self, splitter: AsyncSplitter[Any]) -> Pump:
         settings = self.settings
         decoder = Decoder(settings, chooser(splitter, settings.columns), self._skip)
         known = built_in(splitter)
@@ -161,14 +187,14 @@ class Session(Hosted):
         if known is not None and type(known)._header is not Format._header:
             headers = Headers(known, settings, self.shards, heads, self.tasks)
         pieces = PieceReader(splitter, settings, heads, headers, self._skip)
-        schedule, states, beginning = await self._aside(
+        plans = await self._aside(
             plan_reading, self.shards, settings, splitter, pieces.divisibility, {}
         )
-        self._pump = Pump(schedule, beginning, pieces, self._fetcher, self.tasks, self._channel)
-        self._begin(states, beginning, decoder)
+        self._begin(plans, decoder)
+        return Pump(*await self._chosen_plan(), pieces, self._fetcher, self.tasks, self._channel)
 
-    async def _open_columnar(self, known: ColumnarFormat) -> None:
-        settings, threads = self.settings, self._runtime.decoders
+    async def _open_columnar(self, known: ColumnarFormat) -> "ColumnarPump":
+        settings, threads = self.settings, self._runtime.threads.decoding
         # Loading pyarrow takes a good part of a second.
         await threads.run(import_module, "aioshard.reading.columnar.pump")
         from aioshard.reading.columnar.footers import Footers
@@ -182,7 +208,7 @@ class Session(Hosted):
             "shuffle_parts": settings.order.shuffle_parts,
             "deletions": footers.deletions.count,
         }
-        schedule, states, beginning = await self._aside(
+        plans = await self._aside(
             plan_reading,
             self.shards,
             settings,
@@ -190,9 +216,10 @@ class Session(Hosted):
             lambda _: lambda shard: not settings.order.even,
             options,
         )
-        self._pump = ColumnarPump(
-            schedule,
-            beginning,
+        self._footers, self.gives_arrow = footers, settings.transform is None
+        self._begin(plans, Decoder(settings, None, self._skip))
+        return ColumnarPump(
+            *await self._chosen_plan(),
             settings,
             footers,
             self._fetcher,
@@ -201,5 +228,3 @@ class Session(Hosted):
             self._channel,
             self._skip,
         )
-        self._footers, self.gives_arrow = footers, settings.transform is None
-        self._begin(states, beginning, Decoder(settings, None, self._skip))

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from aioshard.batching import View
 from aioshard.fetch import Counters
 from aioshard.plan.state import Saved, State
+from aioshard.reading.scope import closed_error
 from aioshard.reading.waiting import Signal
 from aioshard.shard import Shard
 from aioshard.tasks import Tasks
@@ -49,12 +50,12 @@ class Portion:
     """Puts its frames back, and gives the place of the record with this index."""
 
 
-def closed_error() -> RuntimeError:
-    return RuntimeError("the reader, or its client, is closed")
+def reader_closed() -> RuntimeError:
+    return closed_error("reader")
 
 
 class Supply(Protocol):
-    """Its methods never wait. They may be called on any thread, and one at a time."""
+    """Its methods never wait. They may be called on any thread, but `poll` on one at a time."""
 
     tasks: Tasks
     rank: int
@@ -79,6 +80,12 @@ class Supply(Protocol):
     def resume_from(self, state: Saved) -> None:
         """Only before it starts."""
 
+    def join_mix(self) -> None:
+        """Note that `by_shard` will not be called, so that reading ahead need not wait to see."""
+
+    def check_loop(self) -> None:
+        """Raise `RuntimeError` if it has started on another event loop than the running one."""
+
     def has_started(self) -> bool: ...
 
     def has_state(self) -> bool: ...
@@ -97,3 +104,5 @@ class Supply(Protocol):
 
     def closing(self) -> Signal | None:
         """Begin to close if need be. Gives a signal until everything is freed."""
+
+    async def aclose(self) -> None: ...

@@ -23,8 +23,7 @@ def shared_query(fetcher: Fetcher, text: str) -> str:
 
 class SignedFetcher(Fetcher):
     def __init__(self, fetcher: Fetcher, query: str) -> None:
-        super().__init__(fetcher.stores)
-        self.counters = fetcher.counters
+        super().__init__(fetcher.stores, fetcher.budget, fetcher.counters)
         self._query = query
 
     async def stat(self, url: str) -> Shard | Directory:

@@ -25,8 +25,9 @@ from aioshard.reading.session import Session
 from aioshard.resolve import check_spec
 from aioshard.shard import Shard
 from aioshard.specs.manifest import Spec
-from aioshard.sync.engine import PATIENCE, Engine
-from aioshard.sync.reader import Parts, Reader
+from aioshard.sync.engine import Engine
+from aioshard.sync.loops import PATIENCE
+from aioshard.sync.reader import Reader
 from aioshard.sync.table import Table
 from aioshard.sync.writer import Writer
 from aioshard.table import building
@@ -54,6 +55,8 @@ _OPEN_INDEXED = _with_sync_table(asynchronous.open_indexed)
 class Client:
     """`aioshard.Client` without `await`. Threads may share it, and a forked child reconnects."""
 
+    _is_implicit = False
+
     def __init__(self, **options: Unpack[ClientOptions]) -> None:
         self._options = options
         self._connect()
@@ -62,7 +65,7 @@ class Client:
         return partial(Client, **self._options), ()
 
     def __enter__(self) -> Self:
-        self._engine.runtime.check_open()
+        self._engine.runtime.scope.check_open()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -79,16 +82,23 @@ class Client:
     @typed_as(as_method(_OPEN))
     def open(self, spec: Spec, **options: Unpack[ReadOptions]) -> Reader[Any]:
         """A reader of the spec's records. Nothing is fetched until it is used."""
-        return self._open(spec, options, closes_client=False)
+        spec = check_spec(spec)
+
+        def assemble() -> tuple[Session, Engine]:
+            engine = self._own_engine()
+            return Session(engine.runtime, spec, options), engine
+
+        return Reader(assemble)
 
     @typed_as(as_method(_OPEN_INDEXED))
     def open_indexed(self, spec: Spec, **options: Unpack[TableOptions]) -> Table[Any]:
         """A table of the spec's rows."""
-        return self._open_indexed(spec, options, closes_client=False)
+        spec, settings = check_spec(spec), check_table_options(options)
+        return Table[Any](self, settings)._open(spec)
 
     def create(self, spec: Name, **options: Unpack[WriteOptions]) -> Writer:
         """A writer of one shard, of `name@N`, or with `max_size` of numbered shards."""
-        return Writer(self, spec, options, closes_client=False)
+        return Writer(self, spec, options)
 
     def build_index(
         self,
@@ -105,36 +115,30 @@ class Client:
             lambda: building.build_index(engine.runtime, spec, kind, target, overwrite, format)
         )
 
-    def _open_indexed(
-        self, spec: Spec, options: TableOptions, *, closes_client: bool
-    ) -> Table[Any]:
-        spec, settings = check_spec(spec), check_table_options(options)
-        return Table[Any](self, settings, closes_client=closes_client)._open(spec)
-
-    def _open(self, spec: Spec, options: ReadOptions, *, closes_client: bool) -> Reader[Any]:
-        spec = check_spec(spec)
-
-        def assemble() -> Parts:
-            engine = self._own_engine()
-            session = Session(engine.runtime, spec, options, owns_runtime=False)
-            return Parts(session, engine, [engine] if closes_client else [])
-
-        return Reader(assemble)
+    def _implicit_copy(self) -> "Callable[[], Client]":
+        """Makes a client with the same options, for a table that is unpickled."""
+        return partial(_ImplicitClient, **self._options)
 
     def _connect(self) -> None:
-        self._engine = Engine(self._options)
+        self._engine = Engine(self._options, is_implicit=self._is_implicit)
         weakref.finalize(self, self._engine.close, PATIENCE).atexit = False
 
     def _own_engine(self) -> Engine:
-        self._engine.runtime.check_open()
+        self._engine.runtime.scope.check_open()
         if self._engine.inherited:
             self._connect()
         return self._engine
 
 
+class _ImplicitClient(Client):
+    """A module function's client. It serves one reader, table or writer, and closes with it."""
+
+    _is_implicit = True
+
+
 def ls(spec: Spec, missing_ok: bool = False, **options: Unpack[ClientOptions]) -> list[Shard]:
     """`Client.ls` with a client of its own."""
-    with Client(**options) as client:
+    with _ImplicitClient(**options) as client:
         return client.ls(spec, missing_ok)
 
 
@@ -142,14 +146,16 @@ def ls(spec: Spec, missing_ok: bool = False, **options: Unpack[ClientOptions]) -
 def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
     """`Client.open` with a client of its own, which closes with the reader."""
     for_client, for_reader = divide_options(options)
-    return Client(**for_client)._open(spec, for_reader, closes_client=True)
+    reader: Reader[Any] = _ImplicitClient(**for_client).open(spec, **for_reader)
+    return reader
 
 
 @typed_as(_OPEN_INDEXED)
 def open_indexed(spec: Spec, **options: Unpack[OpenIndexedOptions]) -> Table[Any]:
     """`Client.open_indexed` with a client of its own, which closes with the table."""
     for_client, for_table = divide_options(options)
-    return Client(**for_client)._open_indexed(spec, for_table, closes_client=True)
+    table: Table[Any] = _ImplicitClient(**for_client).open_indexed(spec, **for_table)
+    return table
 
 
 def build_index(
@@ -162,7 +168,7 @@ def build_index(
     **options: Unpack[ClientOptions],
 ) -> list[str]:
     """`Client.build_index` with a client of its own."""
-    with Client(**options) as client:
+    with _ImplicitClient(**options) as client:
         return client.build_index(
             spec, kind=kind, target=target, overwrite=overwrite, format=format
         )
@@ -171,7 +177,7 @@ def build_index(
 def create(spec: Name, **options: Unpack[CreateOptions]) -> Writer:
     """`Client.create` with a client of its own, which closes with the writer."""
     for_client, for_writer = divide_options(options)
-    return Writer(Client(**for_client), spec, for_writer, closes_client=True)
+    return _ImplicitClient(**for_client).create(spec, **for_writer)
 
 
 def mix(
@@ -187,11 +193,10 @@ def mix(
     if not all(isinstance(reader, Reader) for reader in readers):
         raise TypeError("aioshard.sync.mix needs readers from aioshard.sync.open")
 
-    def assemble() -> Parts:
+    def assemble() -> tuple[Mix, Engine]:
         for reader in readers:
-            reader._turn()
+            reader._check_process()
         supply = Mix([reader._outlet for reader in readers], weights, seed, until, state)
-        owned = [engine for reader in readers for engine in reader._parts.owned]
-        return Parts(supply, readers[0]._engine, owned)
+        return supply, readers[0]._engine
 
     return Reader(assemble)

@@ -1,38 +1,25 @@
 """The sync reader."""
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, Self, TypeVar
 
 from aioshard.plan.state import State
+from aioshard.reading.buffer import Buffer
 from aioshard.reading.drawing import wait_until_open
 from aioshard.reading.outlet import Outlet
 from aioshard.reading.supply import Stats, Supply
 from aioshard.shard import Shard
-from aioshard.sync.engine import PATIENCE, Engine, after_fork, run_here
-from aioshard.sync.records import BLOCKING, Records, forked_error
-from aioshard.tasks import on_our_thread
+from aioshard.sync.engine import Engine, run_here
+from aioshard.sync.loops import PATIENCE, after_fork, wait_until_closed
+from aioshard.sync.records import BLOCKING, Lock, Records, forked_error
 
 T = TypeVar("T")
 
 
-class Parts(NamedTuple):
-    """A supply, the engine that runs its strategies, and the engines that close with it."""
-
-    supply: Supply
-    engine: Engine
-    owned: Sequence[Engine]
-
-
-def _close(parts: Parts, timeout: float | None) -> None:
-    if parts.engine.inherited:
-        return
-    while (signal := parts.supply.closing()) is not None and not on_our_thread():
-        signal.block(timeout)
-        if not signal.is_set:
-            break
-    for engine in parts.owned:
-        engine.close(timeout)
+def _close(supply: Supply, engine: Engine, timeout: float | None) -> None:
+    if not engine.inherited:
+        wait_until_closed(supply.closing, timeout)
 
 
 class Reader(Records[T]):
@@ -40,25 +27,30 @@ class Reader(Records[T]):
     `close`, or when it is dropped.
     """
 
-    def __init__(self, assemble: Callable[[], Parts]) -> None:
+    def __init__(self, assemble: Callable[[], tuple[Supply, Engine]]) -> None:
+        """`assemble` is called again in a forked child, if the reader had not started."""
         self._assemble = assemble
         self._by_shard = False
         self._set_up()
         after_fork(self, Reader._mark_inherited)
 
     def _set_up(self) -> None:
-        self._parts = parts = self._assemble()
-        self._outlet = Outlet(parts.supply)
-        super().__init__(self._outlet.buffer, parts.engine)
+        supply, engine = self._assemble()
+        self._outlet = Outlet(supply)
+        super().__init__(self._outlet.buffer, engine, Lock())
         if self._by_shard:
             self._outlet.begin_by_shard()
-        # At exit, the engines are closed instead.
-        finalizer = weakref.finalize(self, _close, parts, PATIENCE)
+        # At exit, the loop threads close their scopes instead.
+        finalizer = weakref.finalize(self, _close, supply, engine, PATIENCE)
         finalizer.atexit = False
-        parts.supply.stopping.subscribe(finalizer.detach)
+        supply.stopping.subscribe(finalizer.detach)
 
     def __enter__(self) -> Self:
-        self._open()
+        try:
+            self._open()
+        except BaseException:
+            _close(self._outlet.supply, self._engine, PATIENCE)
+            raise
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -66,7 +58,7 @@ class Reader(Records[T]):
 
     def close(self) -> None:
         """Stop reading and free everything. Any thread may call it, and more than once."""
-        _close(self._parts, None)
+        _close(self._outlet.supply, self._engine, None)
 
     @property
     def shards(self) -> list[Shard]:
@@ -88,36 +80,45 @@ class Reader(Records[T]):
         self._open()
         return self._outlet.state()
 
-    def by_shard(self) -> Iterator[tuple[Shard, Records[T]]]:
+    def by_shard(self) -> Iterator[tuple[Shard, "ShardRecords[T]"]]:
         """Each shard with its records. One shard's error does not end the rest."""
-        self._turn()
-        self._outlet.begin_by_shard()
+        self._exclusively(lambda _: self._outlet.begin_by_shard())
         self._by_shard = True
         return _ByShard(self)
 
     def _open(self) -> None:
         if not self._outlet.supply.is_open():
-            self._turn()
+            self._check_process()
             try:
                 run_here(wait_until_open(self._outlet.current, BLOCKING))
-            except BaseException:
-                _close(self._parts, PATIENCE)
+            except Exception:
+                self.close()
                 raise
 
     def _conclude(self) -> None:
         try:
             super()._conclude()
         finally:
-            if self._parts.supply.stopping.is_set:
+            if self._outlet.supply.stopping.is_set:
                 self.close()
 
     def _mark_inherited(self) -> None:
         self._outlet.current.refuse(forked_error)
 
-    def _wake_in_child(self) -> None:
-        if self._parts.supply.has_started():
-            raise forked_error()
-        self._set_up()
+    def _check_process(self) -> None:
+        if self._engine.inherited:
+            if self._outlet.supply.has_started():
+                raise forked_error()
+            self._set_up()
+
+
+class ShardRecords(Records[T]):
+    """The records of one shard, from `by_shard`."""
+
+    def __init__(self, buffer: Buffer, reader: Reader[T], *, is_whole: bool) -> None:
+        super().__init__(buffer, reader._engine, reader._lock, reader)
+        self.is_whole = is_whole
+        """False if a state goes on with this shard, so that some of its records are not here."""
 
 
 class _ByShard(Generic[T]):
@@ -127,12 +128,16 @@ class _ByShard(Generic[T]):
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> tuple[Shard, Records[T]]:
+    def __next__(self) -> tuple[Shard, ShardRecords[T]]:
+        return self._reader._exclusively(self._next_shard)
+
+    def _next_shard(self, _: Buffer) -> tuple[Shard, ShardRecords[T]]:
         reader = self._reader
-        with reader._turn():
-            try:
-                shard, buffer = run_here(reader._outlet.next_shard(BLOCKING))
-            except StopIteration:
-                reader.close()
-                raise
-        return shard, Records(buffer, reader._engine, reader)
+        try:
+            step, buffer = run_here(reader._outlet.find_next_shard(BLOCKING))
+        except StopIteration:
+            reader.close()
+            raise
+        records = ShardRecords(buffer, reader, is_whole=step.is_whole_shard)
+        reader._outlet.enter_shard(step, buffer)
+        return step.pieces[0].shard, records

@@ -1,11 +1,16 @@
-"""Sync iterators over a buffer. Whoever holds the lock may fill it, on its own thread."""
+"""Sync iterators over a buffer. Whoever holds the lock may fill it, on its own thread.
+
+Ctrl-C must not strike between records leaving the buffer and their reaching the caller. So after
+`pop` or `accept`, the code here makes no call and ends no loop body until it has returned.
+"""
 
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from functools import partial
-from typing import Any, Generic, Self, TypeVar, cast, overload
+from itertools import repeat, starmap
+from typing import Any, Generic, Self, TypeVar, overload
 
 from aioshard.arguments import whole_number
 from aioshard.batching import ByCount
@@ -16,13 +21,14 @@ from aioshard.reading.drawing import (
     Proposer,
     accept,
     as_strategy,
+    can_accept,
     conclude,
     has_batch,
     plain_size,
 )
 from aioshard.reading.mapping import one_by_one
 from aioshard.reading.options import check_plain_function
-from aioshard.reading.waiting import BlockingDriver, LoopDriver, Signal
+from aioshard.reading.waiting import BlockingDriver, LoopDriver, Signal, block_until_any
 from aioshard.sync.engine import Engine, run_here
 from aioshard.tasks import Threads
 
@@ -32,36 +38,39 @@ R = TypeVar("R")
 BLOCKING = BlockingDriver()
 
 
+class Lock:
+    """A mutex that one step of `acquires` takes, and one step of `releases` frees.
+
+    A `with` block ends in a call, after which Ctrl-C could strike and lose what it was returning.
+    """
+
+    def __init__(self) -> None:
+        lock = threading.Lock()
+        self.acquires = starmap(lock.acquire, repeat(()))
+        self.releases = starmap(lock.release, repeat(()))
+
+
 class Records(Generic[T]):
     """Records in order. Several threads may draw from it, and each record goes to one of them."""
 
-    def __init__(self, buffer: Buffer, engine: Engine, owner: object = None) -> None:
+    def __init__(self, buffer: Buffer, engine: Engine, lock: Lock, owner: object = None) -> None:
         self._buffer = buffer
         self._engine = engine
+        self._lock = lock
         self._owner = owner  # A reader closes when it is dropped, so what it gave keeps it alive.
-        self._lock = threading.Lock()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> T:
         buffer = self._buffer
-        while True:
-            if not buffer.holds:
-                try:
-                    return buffer.records.popleft()  # type: ignore[no-any-return]
-                except IndexError:
-                    pass
-            with self._turn():
-                buffer = self._buffer
-                buffer.look_as("records")
-                run_here(buffer.fill(buffer.delivered + 1, BLOCKING))
-                try:
-                    return buffer.records.popleft()  # type: ignore[no-any-return]
-                except IndexError:
-                    pass
-                if buffer.ended:
-                    self._conclude()
+        if not buffer.holds:
+            try:
+                for record in buffer.pops:
+                    return record  # type: ignore[no-any-return]
+            except IndexError:
+                pass
+        return self._exclusively(self._next_record)
 
     @overload
     def batches(self, strategy: int | ByCount) -> "Batches[list[T]]": ...
@@ -75,13 +84,29 @@ class Records(Generic[T]):
         """The results of a plain function, in order, from this many threads."""
         return _Mapped(Batches(self, one_by_one), function, concurrency)
 
-    def _turn(self) -> threading.Lock:
-        if self._engine.inherited:
-            self._wake_in_child()
-        return self._lock
+    def _exclusively(self, take: Callable[[Buffer], R]) -> R:
+        """Call `take` while no other thread may take a record."""
+        self._check_process()
+        lock, buffer = self._lock, self._buffer
+        for _ in lock.acquires:
+            break
+        buffer.holds += 1
+        try:
+            return take(buffer)
+        finally:
+            buffer.holds -= 1
+            for _ in lock.releases:
+                break
 
-    def _wake_in_child(self) -> None:
-        raise forked_error()
+    def _next_record(self, buffer: Buffer) -> T:
+        if not run_here(has_batch(buffer, 1, BLOCKING)):
+            self._conclude()
+        record: T = buffer.pop(1)[0]
+        return record
+
+    def _check_process(self) -> None:
+        if self._engine.inherited:
+            raise forked_error()
 
     def _conclude(self) -> None:
         run_here(conclude(self._buffer, BLOCKING))
@@ -97,7 +122,7 @@ class Batches(Generic[T]):
     def __init__(self, records: Records[Any], strategy: BatchStrategy[Any, T]) -> None:
         self._records = records
         self._strategy = strategy
-        # Another party's strategy may await anything, so it runs on the event loop.
+        # Another party's strategy may await anything, so it runs on an event loop.
         self._runs_here = strategy is one_by_one or type(strategy).__module__ == ByCount.__module__
         self._size = plain_size(strategy)
         self._driver = BLOCKING
@@ -107,38 +132,58 @@ class Batches(Generic[T]):
         return self
 
     def __next__(self) -> T:
-        with self._records._turn():
-            buffer = self._records._buffer
-            while True:
-                buffer.holds += 1
-                try:
-                    if self._size and run_here(has_batch(buffer, self._size, BLOCKING)):
-                        return cast(T, buffer.pop(self._size))
-                    proposal = self._propose(buffer.delivered)
-                    if proposal is None:
-                        self._records._conclude()
-                    elif accept(buffer, proposal):
-                        batch: T = proposal.batch
-                        return batch
-                finally:
-                    buffer.holds -= 1
+        return self._records._exclusively(self._next_batch)
 
     def map(self, function: Callable[[T], R], concurrency: int = 8) -> Iterator[R]:
         """The results of a plain function of each batch, in order, from this many threads."""
         return _Mapped(Batches(self._records, self._strategy), function, concurrency)
 
+    def _next_batch(self, buffer: Buffer) -> T:
+        if self._size and run_here(has_batch(buffer, self._size, BLOCKING)):
+            return buffer.pop(self._size)  # type: ignore[return-value]
+        while True:
+            if (proposal := self._propose(buffer.delivered)) is None:
+                self._records._conclude()
+            elif run_here(can_accept(buffer, proposal, BLOCKING)):
+                batch: T = proposal.batch
+                accept(buffer, proposal)
+                return batch
+
     def _propose(self, start: int) -> Proposal | None:
-        buffer, engine = self._records._buffer, self._records._engine
+        buffer, thread = self._records._buffer, self._records._engine.strategy_thread
         buffer.check()
         if self._proposer is None or self._proposer.buffer is not buffer:
             driver = self._driver if self._runs_here else LoopDriver()
             self._proposer = Proposer(buffer, self._strategy, driver)
-        proposer = self._proposer
+        proposer, stopping = self._proposer, buffer.supply.stopping
         if self._runs_here:
             return run_here(proposer.propose(start))
-        if engine.runtime.closed:
+        if stopping.is_set:
             return None  # The end was reached, or `check` would have raised.
-        return engine.call(lambda: proposer.propose(start))
+        thread.keep_until(stopping)  # The strategy's generator lives on that loop.
+        return thread.call(partial(proposer.propose, start), cancel_on=stopping)
+
+
+class _Call:
+    """One call of a mapped function. A `Future` has a lock, which Ctrl-C could leave held."""
+
+    def __init__(self, proposal: Proposal) -> None:
+        self.proposal = proposal
+        self.done = Signal()
+        self.is_wanted = True
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+    def run(self, function: Callable[[Any], Any]) -> None:
+        try:
+            if self.is_wanted:
+                self.result = function(self.proposal.batch)
+        except StopIteration as error:
+            self.error = RuntimeError("the mapped function raised StopIteration")
+            self.error.__cause__ = error
+        except BaseException as error:
+            self.error = error
+        self.done.set()
 
 
 class _ResultReady(Exception):
@@ -148,16 +193,12 @@ class _ResultReady(Exception):
 class _UntilResult(BlockingDriver):
     """Gives up waiting for records once there is a result to deliver."""
 
-    def __init__(self, calls: "deque[tuple[Proposal, Future[Any]]]") -> None:
+    def __init__(self, calls: deque[_Call]) -> None:
         self._calls = calls
 
     async def wait(self, signal: Signal, timeout: float | None = None) -> None:
-        either = Signal()
-        signal.subscribe(either.set)
-        if self._calls:
-            self._calls[0][1].add_done_callback(lambda _: either.set())
-        either.block(timeout)
-        if self._calls and self._calls[0][1].done():
+        block_until_any([signal, self._calls[0].done] if self._calls else [signal], timeout)
+        if self._calls and self._calls[0].done.is_set:
             raise _ResultReady
 
 
@@ -169,7 +210,7 @@ class _Mapped:
         self._batches = batches
         self._function = function
         self._concurrency = whole_number("concurrency", concurrency, minimum=1)
-        self._calls: deque[tuple[Proposal, Future[Any]]] = deque()
+        self._calls: deque[_Call] = deque()
         batches._driver = _UntilResult(self._calls)
         self._pool: Threads | None = None
 
@@ -177,33 +218,34 @@ class _Mapped:
         return self
 
     def __next__(self) -> Any:
-        records, calls = self._batches._records, self._calls
-        with records._turn():
-            buffer = records._buffer
-            buffer.holds += 1
-            try:
-                while True:
-                    buffer.check()
-                    if calls and calls[0][0].start != buffer.delivered:
-                        while calls:
-                            calls.pop()[1].cancel()
-                    self._top_up(buffer)
-                    if not calls:
-                        if self._pool is not None:
-                            self._pool.shutdown()
-                        records._conclude()
-                    proposal, call = calls[0]
-                    result = call.result()
-                    if accept(buffer, proposal):
-                        calls.popleft()
-                        return result
-            finally:
-                buffer.holds -= 1
+        return self._batches._records._exclusively(self._next_result)
+
+    def _next_result(self, buffer: Buffer) -> Any:
+        calls = self._calls
+        while True:
+            if calls and not run_here(can_accept(buffer, calls[0].proposal, BLOCKING)):
+                while calls:
+                    calls.pop().is_wanted = False
+            self._top_up(buffer)
+            if not calls:
+                pool, self._pool = self._pool, None
+                if pool is not None:
+                    pool.shutdown(cancel_futures=False)
+                self._batches._records._conclude()
+            call = calls[0]
+            if not call.done.is_set:
+                block_until_any([call.done, buffer.supply.stopping])
+            if run_here(can_accept(buffer, call.proposal, BLOCKING)):
+                if call.error is not None:
+                    raise call.error
+                accept(buffer, call.proposal)
+                del calls[0]
+                return call.result
 
     def _top_up(self, buffer: Buffer) -> None:
         calls = self._calls
         while len(calls) < self._concurrency:
-            start = calls[-1][0].stop if calls else buffer.delivered
+            start = calls[-1].proposal.stop if calls else buffer.delivered
             try:
                 proposal = self._batches._propose(start)
             except Exception:
@@ -213,12 +255,19 @@ class _Mapped:
             if proposal is None:
                 return
             if self._pool is None:
-                self._pool = Threads(self._concurrency)
-                buffer.supply.stopping.subscribe(partial(self._pool.shutdown, wait=False))
-            calls.append((proposal, self._pool.submit(self._call, proposal.batch)))
+                self._pool = self._new_pool(buffer.supply.stopping)
+            self._pool.submit((call := _Call(proposal)).run, self._function)
+            calls.append(call)
 
-    def _call(self, batch: Any) -> Any:
-        try:
-            return self._function(batch)
-        except StopIteration as error:
-            raise RuntimeError("the mapped function raised StopIteration") from error
+    def _new_pool(self, stopping: Signal) -> Threads:
+        """Its threads end when the reader closes, or when this iterator is dropped."""
+        pool = Threads(self._concurrency)
+        stop = partial(pool.shutdown, wait=False, cancel_futures=False)
+        stopping.subscribe(stop)
+        weakref.finalize(self, _drop_pool, stopping, stop).atexit = False
+        return pool
+
+
+def _drop_pool(stopping: Signal, stop: Callable[[], None]) -> None:
+    stopping.unsubscribe(stop)
+    stop()

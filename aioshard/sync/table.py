@@ -9,24 +9,24 @@ from typing import Any, Generic, Protocol, Self, SupportsIndex, TypeVar, Unpack,
 from aioshard.fetch.ranges import Wanted
 from aioshard.shard import Position
 from aioshard.specs.manifest import Spec
-from aioshard.sync.engine import PATIENCE, Engine, run_here
-from aioshard.sync.reader import Parts, Reader
+from aioshard.sync.engine import Engine, run_here
+from aioshard.sync.loops import PATIENCE, wait_until_closed
+from aioshard.sync.reader import Reader
 from aioshard.sync.records import BLOCKING
 from aioshard.table.core import Connection, TableBase
 from aioshard.table.layout import Layout
 from aioshard.table.local_rows import NO_ROWS, NOT_HERE, local_rows
 from aioshard.table.options import TableSettings
-from aioshard.table.row_session import RowOptions
-from aioshard.tasks import on_our_thread
+from aioshard.table.row_session import RowOptions, RowSession
 
 T = TypeVar("T")
 
 
 class Owner(Protocol):
-    """A sync client. It pickles as a new one with the same options."""
+    """A sync client."""
 
     def _own_engine(self) -> Engine: ...
-    def close(self) -> None: ...
+    def _implicit_copy(self) -> "Callable[[], Owner]": ...
 
 
 class Table(TableBase, Generic[T]):
@@ -35,31 +35,34 @@ class Table(TableBase, Generic[T]):
     Local rows are read on the calling thread.
     """
 
-    def __init__(self, client: Owner, settings: TableSettings, *, closes_client: bool) -> None:
+    def __init__(self, client: Owner, settings: TableSettings) -> None:
         self._client = client
         self._settings = settings
         self._transform = settings.reading.transform
-        self._closes_client = closes_client
         self._connect()
 
     def _connect(self) -> None:
         self._local = NO_ROWS
         self._engine = self._client._own_engine()
-        self._connection = connection = Connection(self._engine.runtime)
-        connection.stopping.subscribe(
-            weakref.finalize(self, _drop, self._engine, connection).detach
-        )
+        self._connection = Connection(self._engine.runtime)
+        scope = self._connection.scope
+        finalizer = weakref.finalize(self, wait_until_closed, scope.close, PATIENCE)
+        finalizer.atexit = False
+        scope.stopping.subscribe(finalizer.detach)
 
     def _open(self, spec: Spec) -> Self:
         try:
-            self._adopt(self._engine.call(partial(self._connection.open, spec, self._settings)), 5)
+            self._adopt(
+                self._engine.call(partial(self._connection.open, spec, self._settings)),
+                4 + self._engine.runtime.is_implicit,
+            )
         except BaseException:
             self.close()
             raise
         return self
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return _unpickle, (self._client, self._settings, self._access.layout)
+        return _unpickle, (self._client._implicit_copy(), self._settings, self._access.layout)
 
     def __enter__(self) -> Self:
         self._connection.check_open()
@@ -71,12 +74,7 @@ class Table(TableBase, Generic[T]):
     def close(self) -> None:
         """End its requests and its readers."""
         self._local.close()
-        if self._engine.inherited:
-            self._connection.stopping.is_set = True
-        elif (signal := self._connection.closing()) is not None and not on_our_thread():
-            signal.block(PATIENCE)
-        if self._closes_client:
-            self._client.close()
+        wait_until_closed(self._connection.scope.close, PATIENCE)
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> T: ...
@@ -98,7 +96,7 @@ class Table(TableBase, Generic[T]):
             return record if transform is None else transform(record)
         record = self.get_many([index])[0]
         if self._local is NO_ROWS:
-            self._local = local_rows(self._access, self._connection)
+            self._local = local_rows(self._access, self._live())
         return record
 
     def get_many(self, indices: Iterable[SupportsIndex]) -> list[T]:
@@ -125,9 +123,9 @@ class Table(TableBase, Generic[T]):
     def reader(self, **options: Unpack[RowOptions]) -> Reader[T]:
         """A reader of all the rows; with `shuffle`, in a true permutation."""
 
-        def assemble() -> Parts:
-            self._live().start(owns_runtime=False)
-            return Parts(self._session(options), self._engine, [])
+        def assemble() -> tuple[RowSession, Engine]:
+            self._live()
+            return self._session(options), self._engine
 
         return Reader(assemble)
 
@@ -135,6 +133,8 @@ class Table(TableBase, Generic[T]):
         self._connection.check_open()
         if self._engine.inherited:
             self._connect()
+        if not self._connection.is_started:
+            self._engine.call(self._connection.start)
         return self._connection
 
     async def _read(self, wanted: Sequence[Wanted]) -> AsyncGenerator[list[bytes], None]:
@@ -146,16 +146,10 @@ class Table(TableBase, Generic[T]):
         connection = self._live()
         if connection.ranges.is_near(wanted):
             return connection.ranges.read_near(wanted)
-        connection.start(owns_runtime=False)
         return self._engine.call(partial(connection.ranges.read, wanted))
 
 
-def _drop(engine: Engine, connection: Connection) -> None:
-    if not engine.inherited:
-        connection.closing()
-
-
-def _unpickle(client: Owner, settings: TableSettings, layout: Layout) -> Table[Any]:
-    table: Table[Any] = Table(client, settings, closes_client=True)
+def _unpickle(client: Callable[[], Owner], settings: TableSettings, layout: Layout) -> Table[Any]:
+    table: Table[Any] = Table(client(), settings)
     table._use(layout)
     return table

@@ -1,6 +1,5 @@
 """The sync writer. Records are encoded on the caller's thread, and cross to the loop in chunks."""
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable
@@ -8,11 +7,9 @@ from contextlib import suppress
 from typing import Any, Self
 
 from aioshard.shard import Shard
-from aioshard.sync.engine import PATIENCE
+from aioshard.sync.loops import PATIENCE, wait_until_closed
 from aioshard.sync.table import Owner
-from aioshard.tasks import on_our_thread
 from aioshard.writing import writer as asynchronous
-from aioshard.writing.sink import Sink
 from aioshard.writing.target import Name, WriteOptions
 
 
@@ -22,28 +19,20 @@ class Writer:
     An exception, `abort` or dropping the writer discards whatever is unpublished.
     """
 
-    def __init__(
-        self,
-        client: Owner,
-        spec: Name,
-        options: WriteOptions,
-        *,
-        closes_client: bool,
-    ) -> None:
+    def __init__(self, client: Owner, spec: Name, options: WriteOptions) -> None:
         self._client = client
         self._arguments = spec, options
-        self._closes_client = closes_client
         self._set_up()
 
     def _set_up(self) -> None:
         self._engine = engine = self._client._own_engine()
-        self._inner = asynchronous.Writer(engine.runtime, *self._arguments, owns_runtime=False)
+        self._inner = asynchronous.Writer(engine.runtime, *self._arguments)
         # Reentrant, so that a signal handler can close the writer in the middle of a `write`.
         self._lock = threading.RLock()
-        finalizer = weakref.finalize(self, _drop, self._inner._sink, os.getpid())
+        self._scope = self._inner._sink.scope
+        finalizer = weakref.finalize(self, wait_until_closed, self._scope.close, PATIENCE)
         finalizer.atexit = False
-        self._inner._sink.stopping.subscribe(finalizer.detach)
-        self._inner._finalizer.detach()  # It would not know of a fork.
+        self._scope.stopping.subscribe(finalizer.detach)
 
     def __enter__(self) -> Self:
         with self._turn():
@@ -67,10 +56,7 @@ class Writer:
             inner._check()
             inner._dealer.add(record)
             if ready := inner._dealer.ready:
-                if on_our_thread():  # Perhaps the loop's own, which the engine refuses to block.
-                    self._call(lambda: inner._sink.accept(ready))
-                else:
-                    inner._sink.accept_blocking(ready)
+                self._call(lambda: inner._sink.accept(ready))
 
     def write_many(self, records: Iterable[Any]) -> None:
         """As `write` for each in turn."""
@@ -85,7 +71,7 @@ class Writer:
     def abort(self) -> None:
         """Discard whatever is unpublished, and free the writer."""
         if not self._engine.inherited:
-            self._inner._sink.stopping.set()  # Frees a thread that waits for the store in `write`.
+            self._scope.close()  # Frees a thread that waits for the store in `write`.
         self._end(lambda: self._inner.abort(), quietly=True)
 
     def _open(self) -> None:
@@ -96,13 +82,13 @@ class Writer:
             raise
 
     def _call(self, work: Callable[[], Any]) -> None:
-        if self._engine.runtime.closed:
+        if self._scope.is_stopping:
             self._inner._check()
         self._engine.call(work)
 
     def _turn(self) -> threading.RLock:
         if self._engine.inherited:
-            if self._inner._sink.started:
+            if self._scope.loop is not None:
                 raise RuntimeError(
                     "this writer had started before the fork, and stays with the parent"
                 )
@@ -114,19 +100,12 @@ class Writer:
             return
         with self._turn(), suppress(*[RuntimeError] * quietly):
             try:
-                if not self._inner._is_over:
+                if quietly and self._scope.is_stopping:
+                    self._inner._is_over = True
+                elif not self._inner._is_over:
                     self._call(work)
             finally:
                 self._free()
 
     def _free(self) -> None:
-        _drop(self._inner._sink, os.getpid())
-        if self._closes_client:
-            self._client.close()
-
-
-def _drop(sink: Sink, pid: int) -> None:
-    if pid == os.getpid():
-        sink.stopping.set()
-        if sink.started and not on_our_thread():
-            sink.closed.block(PATIENCE)
+        wait_until_closed(self._scope.close, PATIENCE)

@@ -34,9 +34,9 @@ async def build_index(
     spec, given = check_spec(spec), check_options({"format": format}).format
     one_of("kind", kind := kind.lstrip("."), ("auto", *_BY_NAME))
     place = IndexPlace.by_name(None if target is None else os.fspath(target))
-    finder = Finder(runtime.stores)
 
     async def work() -> list[str]:
+        finder = runtime.fetcher(Finder)
         shards = list(dict.fromkeys(await resolve(spec, finder)))
         framing = await framing_of(finder, shards, given)
         place.check(shards)
@@ -56,13 +56,13 @@ async def build_index(
             shard, urls = item
             starts = await scan(finder, framing.format, pinned(shard))
             for url, each in urls.items():
-                data = await runtime.threads.run(each.dump, starts, shard.size or 0)
+                data = await runtime.threads.io.run(each.dump, starts, shard.size or 0)
                 await finder.put(url, data, overwrite=overwrite)
 
         await pooled(build, list(zip(shards, targets, strict=True)), SCANS_AT_ONCE)
         return written
 
-    return await runtime.run(work)
+    return await runtime.scope.run(work)
 
 
 def _targets(

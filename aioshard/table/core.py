@@ -1,17 +1,17 @@
 """What the async and the sync table share."""
 
 import warnings
-import weakref
 from dataclasses import replace
 from typing import cast
 
+from aioshard.fetch import Counters
 from aioshard.fetch.ranges import RangeReader
 from aioshard.index.selection import Boundaries
 from aioshard.index.sidecars import Finder
 from aioshard.reading.options import ReadOptions, check_options
 from aioshard.reading.runtime import Runtime
+from aioshard.reading.scope import Scope
 from aioshard.reading.supply import Stats, stats_of
-from aioshard.reading.waiting import Signal, call_from_anywhere
 from aioshard.shard import Shard
 from aioshard.specs.manifest import Spec
 from aioshard.table.access import Access
@@ -19,48 +19,32 @@ from aioshard.table.layout import Layout, unindexed
 from aioshard.table.opening import open_layout
 from aioshard.table.options import TableSettings
 from aioshard.table.row_session import RowOptions, RowSession
-from aioshard.tasks import Tasks
 from aioshard.urls import redact
 
 
 class Connection:
-    """A table's use of one client: its requests, their counts and its readers."""
+    """A table's use of one client: its scope, its requests and their counts."""
 
     def __init__(self, runtime: Runtime) -> None:
-        runtime.check_open()
         self.runtime = runtime
-        self.finder = Finder(runtime.stores)
-        self.tasks = Tasks()
-        self.ranges = RangeReader(self.finder, self.tasks, runtime.threads)
-        self.readers: weakref.WeakSet[RowSession] = weakref.WeakSet()
-        self.stopping, self.closed = Signal(), Signal()
-        self._hosted = False
+        self.scope = runtime.new_scope()
+        self.counters = Counters()
+        self.is_started = False
 
     def check_open(self) -> None:
-        if self.stopping.is_set or self.runtime.closed:
-            raise RuntimeError("the table, or its client, is closed")
+        self.scope.check_open("table")
 
-    def start(self, *, owns_runtime: bool) -> None:
-        """From now on, closing either the table or the client ends the table's tasks."""
-        if not self._hosted:
-            loop, self._hosted = self.runtime.loop(), True
-            call_from_anywhere(
-                loop,
-                lambda: self.runtime.host(self._end, self.stopping, self.closed, owns_runtime),
-            )
-
-    def closing(self) -> Signal | None:
-        self.stopping.set()
-        return self.closed if self._hosted and not self.closed.is_set else None
-
-    async def _end(self) -> None:
-        signals = [reader.closing() for reader in list(self.readers)]
-        await self.tasks.aclose()
-        for signal in filter(None, signals):
-            await signal.wait()
+    async def start(self) -> None:
+        """On the event loop, before any row is read."""
+        if not self.is_started:
+            self.scope.start()
+            self._finder = finder = self.runtime.fetcher(Finder, self.counters)
+            self.ranges = RangeReader(finder, self.scope.tasks, self.runtime.threads.io)
+            self.is_started = True
 
     async def open(self, spec: Spec, settings: TableSettings) -> Layout:
-        return await self.runtime.run(lambda: open_layout(self.finder, spec, settings))
+        await self.start()
+        return await self.scope.run(lambda: open_layout(self._finder, spec, settings))
 
 
 class TableBase:
@@ -94,7 +78,7 @@ class TableBase:
 
     @property
     def stats(self) -> Stats:
-        return replace(stats_of(self._connection.finder.counters), records=self._delivered)
+        return replace(stats_of(self._connection.counters), records=self._delivered)
 
     def _use(self, layout: Layout) -> None:
         self._opened = Access(layout, self._settings.reading)
@@ -117,5 +101,4 @@ class TableBase:
         settings = check_options(
             cast(ReadOptions, {**options, "transform": self._access.transform})
         )
-        connection.readers.add(session := RowSession(connection.runtime, self._access, settings))
-        return session
+        return RowSession(connection.runtime, Scope(connection.scope), self._access, settings)

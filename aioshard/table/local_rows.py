@@ -47,8 +47,7 @@ def local_rows(access: Access, connection: Connection) -> Rows:
         found = [connection.runtime.stores.of(shard.url).source for shard in layout.shards]
         if isinstance(source := found[0], LocalSource) and all(each is source for each in found):
             rows = _LocalRows(access, layout.framing, source, connection)
-            connection.stopping.subscribe(rows.close)
-            connection.start(owns_runtime=False)  # So that closing the client closes the files.
+            connection.scope.stopping.subscribe(rows.close)
             return rows
     return Rows()
 
@@ -62,7 +61,7 @@ class _LocalRows(Rows):
         self._selected, self._size = layout.selected, len(layout)
         self._many = len(self._offsets) > 1
         self._shortest, self._finish = framing.shortest, access.row_finisher()
-        self._source, self._counters = source, connection.finder.counters
+        self._source, self._counters = source, connection.counters
         self._files: dict[int, OpenFile] = {}
 
     def close(self) -> None:

@@ -3,11 +3,13 @@
 import asyncio
 import hashlib
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from aioshard.arguments import MIB
+from aioshard.errors import UnavailableError
+from aioshard.fetch import Fetcher
 from aioshard.fetch.ranges import RangeReader
 from aioshard.formats.base import Decode
 from aioshard.plan.dealing import Even
@@ -19,7 +21,9 @@ from aioshard.reading.blocks import Block
 from aioshard.reading.decoding import Decoder
 from aioshard.reading.hosting import Hosted
 from aioshard.reading.options import Settings
+from aioshard.reading.planning import Plan
 from aioshard.reading.runtime import Runtime
+from aioshard.reading.scope import Scope
 from aioshard.shard import Position
 from aioshard.table.access import Access
 
@@ -75,9 +79,17 @@ class _Rows(Block):
         return self._access.decode(rows, list(map(list, files)))
 
 
+class _Coming(NamedTuple):
+    """A block that is being read ahead, with the bytes that it takes of the budget."""
+
+    size: int
+    read: Callable[[], Awaitable[Block]]
+    task: asyncio.Task[Block]
+
+
 class RowSession(Hosted):
-    def __init__(self, runtime: Runtime, access: Access, settings: Settings) -> None:
-        super().__init__(runtime, settings, owns_runtime=False)
+    def __init__(self, runtime: Runtime, scope: Scope, access: Access, settings: Settings) -> None:
+        super().__init__(runtime, scope, settings)
         self._access = access
         self.shards = access.layout.shards
         self.held = 0
@@ -92,8 +104,9 @@ class RowSession(Hosted):
         options = {"selection": hashlib.sha256(selection).hexdigest()[:16] if selection else None}
         data = fingerprint(self.shards, with_counts=False)
         states = StateFormat("table reader", schedule, data, options)
-        self._begin(states, states.load(settings.state), Decoder(settings, None, None))
-        budget = self._runtime.stores.budget
+        plan = Plan(schedule, states, states.load(settings.state))
+        self._begin((plan, plan), Decoder(settings, None, None))
+        budget = self._runtime.budget
         budget.join(self)
         try:
             await self._pump(schedule)
@@ -102,30 +115,42 @@ class RowSession(Hosted):
             budget.leave(self)
 
     async def _pump(self, schedule: RowSchedule) -> None:
-        layout, budget = self._access.layout, self._runtime.stores.budget
-        ranges = RangeReader(self._fetcher, self.tasks, self._runtime.threads)
+        layout, budget = self._access.layout, self._runtime.budget
+        fetcher = self._runtime.fetcher(Fetcher, self._counters)
+        ranges, channel = RangeReader(fetcher, self.tasks, self._runtime.threads.io), self._channel
         stored = sum(each.shard.size or 0 for file in layout.files for each in file)
         row_size = 64 + stored // max(1, layout.firsts[-1])
         most = _MOST_SCATTERED_ROWS if schedule.order.shuffle else _MOST_ADJACENT_ROWS
-        coming: deque[tuple[int, asyncio.Task[Block]]] = deque()
-        progress, blocks, rows = schedule.dealt(self._beginning), 1, _FIRST_ROWS
+        coming: deque[_Coming] = deque()
+        progress, blocks, rows = schedule.dealt(self._plan.beginning), 1, _FIRST_ROWS
         while progress is not None or coming:
             block_size = min(_LARGEST_BLOCK, budget.share // 8)
             count = max(1, min(rows, most, block_size // row_size))
             size = count * row_size
-            while progress and len(coming) < blocks and (not coming or budget.has_room(self, size)):
+            while progress and len(coming) < blocks:
+                if not coming:
+                    await channel.wait_to_read(progress.todo[0].epoch)
+                elif not (channel.may_read(progress.todo[0].epoch) and budget.has_room(self, size)):
+                    break
                 budget.charge(self, size)
-                coming.append(
-                    (size, self.tasks.spawn(self._block(schedule, progress, count, size, ranges)))
-                )
+                read = partial(self._block, schedule, progress, count, size, ranges)
+                coming.append(_Coming(size, read, self.tasks.spawn(read())))
                 progress = schedule.dealt(advanced(progress, count))
-            size, task = coming.popleft()
-            if not task.done():
+            if not coming[0].task.done():
                 blocks, rows = min(2 * blocks, _MOST_BLOCKS), min(2 * rows, most)
-            self._channel.put(await task)
-            budget.charge(self, -size)
-            if (room := self._channel.room(block_size // 4)) is not None:
+            channel.put(await self._result(coming[0]))
+            budget.charge(self, -coming.popleft().size)
+            if (room := channel.room(block_size // 4)) is not None:
                 await room.wait()
+
+    async def _result(self, coming: _Coming) -> Block:
+        reading: Awaitable[Block] = coming.task
+        while True:
+            try:
+                return await reading
+            except UnavailableError as error:
+                await self._channel.wait_to_retry(error)
+                reading = coming.read()
 
     async def _block(
         self, schedule: RowSchedule, before: Progress, count: int, size: int, ranges: RangeReader

@@ -14,7 +14,7 @@ from aioshard.specs.manifest import Spec
 from aioshard.table.core import Connection, TableBase
 from aioshard.table.options import TableOptions, check_table_options
 from aioshard.table.row_session import RowOptions
-from aioshard.tasks import Turns, shielded
+from aioshard.tasks import Turns
 
 T = TypeVar("T")
 
@@ -25,26 +25,22 @@ class Table(TableBase, Generic[T]):
     Any number of tasks may use it at once, and their neighbouring rows share requests.
     """
 
-    def __init__(
-        self, runtime: Runtime, spec: Spec, options: TableOptions, *, owns_runtime: bool
-    ) -> None:
+    def __init__(self, runtime: Runtime, spec: Spec, options: TableOptions) -> None:
         self._spec = check_spec(spec)
         self._settings = check_table_options(options)
         self._connection = connection = Connection(runtime)
-        self._owns_runtime = owns_runtime
         self._opening = asyncio.Lock()
         self._turns = Turns()
-        connection.stopping.subscribe(weakref.finalize(self, connection.closing).detach)
+        connection.scope.stopping.subscribe(weakref.finalize(self, connection.scope.close).detach)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
-        self._connection.check_open()
+        self._check()
         async with self._opening:
             if self._opened is None:
                 try:
-                    self._connection.start(owns_runtime=self._owns_runtime)
                     self._adopt(await self._connection.open(self._spec, self._settings), 3)
                 except BaseException:
                     await self.aclose()
@@ -56,19 +52,17 @@ class Table(TableBase, Generic[T]):
 
     async def aclose(self) -> None:
         """End its requests and its readers."""
-        with shielded():
-            if (signal := self._connection.closing()) is not None:
-                await signal.wait()
+        await self._connection.scope.aclose()
 
     async def get(self, index: SupportsIndex) -> T:
         return (await self.get_many([index]))[0]
 
     async def get_many(self, indices: Iterable[SupportsIndex]) -> list[T]:
         """The rows in the order asked, fetched concurrently."""
-        self._connection.check_open()
+        self._check()
         records = await self._access.records(indices, self._read, self._turns.share)
         if (transform := self._access.transform) is not None:
-            threads = self._connection.runtime.threads
+            threads = self._connection.runtime.threads.functions
             records = await threads.run(lambda: [transform(record) for record in records])
         self._delivered += len(records)
         return records
@@ -93,6 +87,10 @@ class Table(TableBase, Generic[T]):
         reader._owner = self
         return reader
 
-    def _read(self, wanted: Sequence[Wanted]) -> AsyncGenerator[list[bytes], None]:
+    def _check(self) -> None:
         self._connection.check_open()
+        self._connection.scope.check_loop()
+
+    def _read(self, wanted: Sequence[Wanted]) -> AsyncGenerator[list[bytes], None]:
+        self._check()
         return self._connection.ranges.each(wanted)

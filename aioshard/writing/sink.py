@@ -13,7 +13,7 @@ from aioshard.index.loading import pooled
 from aioshard.index.sidecars import Finder
 from aioshard.protocols import UploadingSource
 from aioshard.reading.runtime import Runtime
-from aioshard.reading.waiting import Signal, call_from_anywhere
+from aioshard.reading.waiting import call_from_anywhere
 from aioshard.shard import Shard
 from aioshard.tasks import Tasks
 from aioshard.urls import base_name
@@ -43,36 +43,32 @@ class _Lane:
 
 
 class Sink:
-    def __init__(self, runtime: Runtime, target: Target, *, owns_runtime: bool) -> None:
+    def __init__(self, runtime: Runtime, target: Target) -> None:
         self.published: dict[int, Shard] = {}
-        self.stopping, self.closed = Signal(), Signal()
+        self.scope = runtime.new_scope()
         self._runtime = runtime
         self._target = target
-        self._owns_runtime = owns_runtime
-        self._finder = Finder(runtime.stores)
-        self._tasks, self._careful = Tasks(), Tasks()
+        self._careful = Tasks()
         self._publishing: set[asyncio.Task[None]] = set()
         self._lanes: dict[int, _Lane] = {}
         self._queued = 0
         self._failure: BaseException | None = None
         self._changed = asyncio.Event()
-        self._accepted = Signal()
-        self.started = False
+        self.scope.stopping.subscribe(self._wake)
 
     def check(self) -> None:
         if self._failure is not None:
             raise self._failure
-        if self.stopping.is_set or self._runtime.closed:
-            raise RuntimeError("the writer, or its client, is closed")
+        self.scope.check_open("writer")
 
     async def start(self) -> None:
         runtime = self._runtime
-        runtime.loop()
         self.check()
-        self._room = Room.enter(runtime.stores.budget)
+        self.scope.start()
+        self._finder = runtime.fetcher(Finder)
+        self._room = Room.enter(runtime.budget)
         self._folder = SpoolFolder(self._room)
-        self.started = True
-        runtime.host(self._end, self.stopping, self.closed, self._owns_runtime)
+        self.scope.exits.push_async_callback(self._end)
         await self._until(self._spawn(self._prepare()))
 
     def offer(self, ready: Ready) -> None:
@@ -87,11 +83,12 @@ class Sink:
                     lane.task = self._spawn(self._drain(chunk.shard, lane))
             except BaseException:
                 self._failure = self._failure or RuntimeError(_INTERRUPTED)
-                self.stopping.set()
+                self.scope.close()
                 raise
 
     async def accept(self, ready: Ready) -> None:
         """Take them all. It lets the loop run, since the caller may never wait otherwise."""
+        self.scope.check_loop()
         await asyncio.sleep(0)
         while True:
             self.check()
@@ -100,21 +97,6 @@ class Sink:
                 return
             self._changed.clear()
             await self._changed.wait()
-
-    def accept_blocking(self, ready: Ready) -> None:
-        """`accept` from another thread. It takes no lock that Ctrl-C could leave held.
-
-        If the wait is interrupted, the chunks are still taken, in order.
-        """
-        self._accepted = accepted = Signal()
-        self.check()
-
-        def begin() -> None:
-            self._tasks.spawn(self.accept(ready)).add_done_callback(lambda _: accepted.set())
-
-        call_from_anywhere(self._runtime.loop(), begin)
-        accepted.block()
-        self.check()
 
     async def complete(self, ready: Ready) -> None:
         """Publish every shard whose last chunk is among those given so far."""
@@ -125,21 +107,21 @@ class Sink:
         crowded = not self._target.names.fixed and len(self._lanes) > _MOST_UNFINISHED
         # A writer with nothing queued never waits, since only its own progress would wake it.
         fits = not self._queued or self._room.queued <= self._room.size // 8
-        return fits and not crowded and not self.stopping.is_set
+        return fits and not crowded and not self.scope.stopping.is_set
 
     def _count(self, size: int) -> None:
         self._queued += size
         self._room.queued += size
 
     def _spawn(self, work: Awaitable[None]) -> asyncio.Task[None]:
-        task: asyncio.Task[None] = self._tasks.spawn(work)  # type: ignore[arg-type]
+        task: asyncio.Task[None] = self.scope.tasks.spawn(work)  # type: ignore[arg-type]
         task.add_done_callback(self._note)
         return task
 
     def _note(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()) is not None:
             self._failure = self._failure or error
-            self.stopping.set()
+            self.scope.close()
         self._changed.set()
 
     async def _until(self, task: asyncio.Task[None]) -> None:
@@ -152,12 +134,12 @@ class Sink:
         source = finder.check_writable(names.url(0))
         if not isinstance(source, UploadingSource):
             raise SpecError("shards cannot be written to this store", url=names.url(0))
-        threads, slots = self._runtime.threads, self._room.slots
+        threads, slots = self._runtime.threads.io, self._room.slots
         self._means = Means(finder, source, threads, slots, self._spawn, self._careful)
         self._site = await survey(finder, self._target)
 
     def _new_lane(self, number: int) -> _Lane:
-        target, threads = self._target, self._runtime.threads
+        target, threads = self._target, self._runtime.threads.io
         spool, raw = (Spool(self._folder, f"{number}{part}", threads) for part in ("", ".raw"))
         # Each open shard's compressor takes memory. Streaming tar readers need a single member.
         crowded = (
@@ -209,16 +191,17 @@ class Sink:
             output.url, size=output.size, name=name, records=ending.records
         )
         if target.index is not None:
-            data = await self._runtime.threads.run(target.index.dump, lane.starts, output.size)
+            data = await self._runtime.threads.io.run(target.index.dump, lane.starts, output.size)
             await finder.put(self._site.index_of(output.url, target.index), data, overwrite=True)
         del self._lanes[number]
         self._changed.set()
 
+    def _wake(self) -> None:
+        if self.scope.loop is not None:
+            call_from_anywhere(self.scope.loop, self._changed.set)
+
     async def _end(self) -> None:
-        self._changed.set()
-        self._accepted.set()
         try:
-            await self._tasks.aclose()
             if self._publishing:
                 await asyncio.wait(self._publishing, timeout=_PUBLISHING_SECONDS)
             outputs = [lane.output for lane in self._lanes.values()]
@@ -227,5 +210,5 @@ class Sink:
             await self._careful.aclose()
             self._lanes.clear()
             self._room.queued -= self._queued
-            self._room.leave(self._runtime.stores.budget)
-            await self._runtime.threads.run(self._folder.remove)
+            self._room.leave(self._runtime.budget)
+            await self._runtime.threads.io.run(self._folder.remove)

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from aioshard.reading.runtime import Runtime
 from aioshard.shard import Shard
-from aioshard.tasks import shielded
 from aioshard.writing.dealing import Dealer
 from aioshard.writing.sink import Sink
 from aioshard.writing.target import Name, WriteOptions, check_target
@@ -20,28 +19,20 @@ class Writer:
     An exception, `abort` or dropping the writer discards whatever is unpublished.
     """
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        spec: Name,
-        options: WriteOptions,
-        *,
-        owns_runtime: bool,
-    ) -> None:
-        runtime.check_open()
+    def __init__(self, runtime: Runtime, spec: Name, options: WriteOptions) -> None:
         self._target = target = check_target(spec, options)
-        self._dealer = Dealer(target, runtime.stores.budget.share // 8)
-        self._sink = sink = Sink(runtime, target, owns_runtime=owns_runtime)
+        self._dealer = Dealer(target, runtime.budget.share // 8)
+        self._sink = sink = Sink(runtime, target)
         self._turn = asyncio.Lock()
         self._open = self._finished = False
         self._is_over = False  # Published or given up. After a failure, closing again raises again.
-        self._finalizer = weakref.finalize(self, sink.stopping.set)
-        sink.stopping.subscribe(self._finalizer.detach)
+        sink.scope.stopping.subscribe(weakref.finalize(self, sink.scope.close).detach)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
+        self._sink.scope.check_loop()
         async with self._turn:
             self._check()
             if not self._open:
@@ -120,10 +111,7 @@ class Writer:
         await self._free()
 
     async def _free(self) -> None:
-        self._sink.stopping.set()
-        if self._sink.started:
-            with shielded():
-                await self._sink.closed.wait()
+        await self._sink.scope.aclose()
 
     def _check(self) -> None:
         self._sink.check()

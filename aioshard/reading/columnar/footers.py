@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from aioshard.arguments import KIB, MIB
-from aioshard.errors import AccessError, CorruptError, NotFoundError, SpecError
+from aioshard.errors import AccessError, CorruptError, NotFoundError, SpecError, UnavailableError
 from aioshard.fetch import Fetcher
 from aioshard.formats.columnar.columns import Columns, Fit
 from aioshard.formats.columnar.known import ColumnarFormat
@@ -66,7 +66,7 @@ class Footers:
     @property
     def room(self) -> int:
         """How many footers may be held. They are outside the budget, and in proportion to it."""
-        size = min(_MOST_BYTES_HELD, self._fetcher.stores.budget.share // 4)
+        size = min(_MOST_BYTES_HELD, self._fetcher.budget.share // 4)
         return max(2, min(_MOST_HELD, size // (_PARSED_SIZE * self._largest)))
 
     async def begin(self, shards: Sequence[Shard]) -> None:
@@ -113,7 +113,7 @@ class Footers:
         return result
 
     def fetch(self, shard: Shard) -> asyncio.Task[Footer]:
-        if shard.url not in self._held:
+        if shard.url not in self._held or _met_outage(self._held[shard.url]):
             self._held[shard.url] = self._tasks.spawn(self._read(pinned(shard)))
         self._held.move_to_end(shard.url)
         while len(self._held) > self.room:
@@ -161,6 +161,10 @@ class Footers:
             outcome = await self._threads.run(_advance, opening, data)
         self._largest = max(self._largest, size)
         return Footer(shard, outcome, Groups(outcome.groups), content)
+
+
+def _met_outage(task: asyncio.Task[Footer]) -> bool:
+    return task.done() and not task.cancelled() and isinstance(task.exception(), UnavailableError)
 
 
 def _advance(opening: Opening, data: list[bytes] | None) -> list[Range] | Layout:

@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future
+from functools import partial
 from itertools import accumulate
 from typing import Self
 
@@ -18,6 +19,7 @@ from aioshard.fetch.budget import Budget
 from aioshard.fetch.readahead import ReadAhead
 from aioshard.fetch.stream import Span, Stream
 from aioshard.formats.columnar.shape import Bytes, Range
+from aioshard.reading.channel import Channel
 from aioshard.reading.columnar.footers import Opened
 from aioshard.shard import changed
 from aioshard.tasks import Tasks, Threads, Turns
@@ -137,11 +139,12 @@ class _Queue:
 class Loader:
     """Bundles are taken in the order in which they were added, unless they are dropped."""
 
-    def __init__(self, fetcher: Fetcher, tasks: Tasks, threads: Threads) -> None:
+    def __init__(self, fetcher: Fetcher, tasks: Tasks, threads: Threads, channel: Channel) -> None:
         self._threads = threads
-        self._budget = fetcher.stores.budget
+        self._budget = fetcher.budget
         self._queue = _Queue(self._budget)
-        self.ahead = ReadAhead(fetcher, tasks, self._queue, _MODEST_WINDOW)
+        wait_to_retry = partial(channel.wait_to_retry, is_next=self._is_awaited)
+        self.ahead = ReadAhead(fetcher, tasks, self._queue, wait_to_retry, _MODEST_WINDOW)
         self._jobs: deque[tuple[Bundle, Future[Tables] | Exception]] = deque()
         self._awaited: Bundle | None = None
         self._most_jobs = self._last_weight = 0
@@ -174,22 +177,22 @@ class Loader:
 
     async def run(self) -> None:
         turns = Turns()
-        try:
-            while True:
-                if (group := self.ahead.next_group() if self._has_room() else None) is None:
-                    self._has_work.clear()
-                    await self._has_work.wait()
-                elif not group[0].is_dropped:
-                    self._jobs.append((group[0], await self._begin(*group)))
-                    self._last_weight = group[0].weight
-                    self._has_job.set()
-                    await turns.share()
-        finally:
-            self.ahead.close()
+        while True:
+            if (group := self.ahead.next_group() if self._has_room() else None) is None:
+                self._has_work.clear()
+                await self._has_work.wait()
+            elif not group[0].is_dropped:
+                self._jobs.append((group[0], await self._begin(*group)))
+                self._last_weight = group[0].weight
+                self._has_job.set()
+                await turns.share()
+
+    def _is_awaited(self) -> bool:
+        return not self._jobs and self._awaited is not None
 
     def _has_room(self) -> bool:
         """Large groups are decoded only when they are next, and small ones several at a time."""
-        if not self._jobs and self._awaited is not None:
+        if self._is_awaited():
             return True
         weight = self._last_weight + sum(bundle.weight for bundle, _ in self._jobs)
         return len(self._jobs) < self._most_jobs and weight < self._budget.share // 4

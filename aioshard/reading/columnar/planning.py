@@ -5,11 +5,14 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from aioshard.errors import UnavailableError
 from aioshard.plan.groups import Lane, Stretch, stretches
 from aioshard.plan.schedule import Step
+from aioshard.reading.channel import Channel
 from aioshard.reading.columnar.footers import Footer, Footers, Opened
 from aioshard.reading.columnar.loading import Bundle, Loader
 from aioshard.reading.options import Settings
+from aioshard.shard import Shard
 from aioshard.tasks import Turns
 
 # Pieces whose footers are fetched ahead. It grows by one for each that is read, and so doubles in a
@@ -35,9 +38,17 @@ class Plan:
 
 class Planner:
     def __init__(
-        self, steps: Iterator[Step], settings: Settings, footers: Footers, loader: Loader
+        self,
+        steps: Iterator[Step],
+        settings: Settings,
+        footers: Footers,
+        loader: Loader,
+        channel: Channel,
     ) -> None:
         self._steps = steps
+        self._next_step = next(steps, None)
+        self._channel = channel
+        self._is_awaited = False
         self._settings = settings
         self._footers = footers
         self._loader = loader
@@ -54,20 +65,27 @@ class Planner:
         self._reach = min(self._reach + finished, self._footers.room)
         pieces = sum(self._sizes)
         while pieces < self._reach or len(self._sizes) < 2:
-            if (step := next(self._steps, None)) is None:
+            if (step := self._next_step) is None:
                 self._unplanned.put_nowait(None)
                 break
+            if not self._channel.may_read(step.group.epoch):
+                if self._sizes:
+                    break
+                await self._channel.wait_to_read(step.group.epoch)
+            self._next_step = next(self._steps, None)
             lanes = [index for index in range(len(step.pieces)) if step.mark(index)]
             footers = {lane: self._footers.fetch(step.pieces[lane].shard) for lane in lanes}
             self._unplanned.put_nowait((step, footers))
             self._sizes.append(len(lanes) or 1)
             pieces += self._sizes[-1]
+        self._is_awaited = self._plans.empty()
         return await self._plans.get()
 
     async def run(self) -> None:
         while (item := await self._unplanned.get()) is not None:
             plan = await self._plan(*item)
             self._loader.add(plan.bundles)
+            self._is_awaited = False
             self._plans.put_nowait(plan)
         self._plans.put_nowait(None)
 
@@ -75,7 +93,7 @@ class Planner:
         plan, order = Plan(step), self._settings.order
         for lane, fetching in footers.items():
             try:
-                footer = await asyncio.shield(fetching)
+                footer = await self._footer(step.pieces[lane].shard, fetching)
                 if opened := self._footers.check(step.pieces[lane].shard, footer):
                     plan.opened[lane] = opened
             except Exception as error:
@@ -96,6 +114,14 @@ class Planner:
                 self._bundle(plan, latest, lane, group)
             await self._turns.share()
         return plan
+
+    async def _footer(self, shard: Shard, fetching: asyncio.Task[Footer]) -> Footer:
+        while True:
+            try:
+                return await asyncio.shield(fetching)
+            except UnavailableError as error:
+                await self._channel.wait_to_retry(error, lambda: self._is_awaited)
+                fetching = self._footers.fetch(shard)
 
     def _bundle(self, plan: Plan, latest: dict[int, Bundle], lane: int, group: int) -> None:
         before = latest.get(lane)

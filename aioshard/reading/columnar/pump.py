@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import aclosing
 
 import pyarrow as pa
 
@@ -9,7 +10,7 @@ from aioshard.errors import CorruptError
 from aioshard.fetch import Fetcher
 from aioshard.plan.groups import Slice, Stretch
 from aioshard.plan.progress import Progress
-from aioshard.plan.schedule import Schedule, Step
+from aioshard.plan.schedule import Schedule
 from aioshard.reading.blocks import Block
 from aioshard.reading.channel import Channel
 from aioshard.reading.columnar.blocks import Rows, ShuffledRows, StoredRows
@@ -39,25 +40,21 @@ class ColumnarPump:
         self._channel = channel
         self._skip = skip
         self._turns = Turns()
-        self._loader = Loader(fetcher, tasks, threads)
-        self._planner = Planner(schedule.walk(progress), settings, footers, self._loader)
+        self._loader = Loader(fetcher, tasks, threads, channel)
+        self._planner = Planner(schedule.walk(progress), settings, footers, self._loader, channel)
         self.ahead = self._loader.ahead
-        self.abandoned: Step | None = None
 
     async def run(self) -> None:
-        stages = Tasks()
-        try:
+        with self.ahead:
             # Opening for the schema or the counts alone fetches no rows.
             await self._channel.asked.wait()
-            pumping = stages.spawn(self._pump())
-            running = {pumping, stages.spawn(self._planner.run()), stages.spawn(self._loader.run())}
-            while not pumping.done():
-                done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                for stage in done:
-                    stage.result()
-        finally:
-            await stages.aclose()
-            self.ahead.close()
+            async with aclosing(Tasks()) as stages:
+                pumping = stages.spawn(self._pump())
+                running = {pumping, *(stages.spawn(s.run()) for s in (self._planner, self._loader))}
+                while not pumping.done():
+                    done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                    for stage in done:
+                        stage.result()
 
     async def _pump(self) -> None:
         """A step's fault goes down the channel in its turn, and the next step follows."""
@@ -78,7 +75,7 @@ class ColumnarPump:
         held: dict[int, Tables] = {}
         ends_step = False
         for stretch in plan.stretches:
-            if self.abandoned is plan.step:
+            if self._channel.abandoned is plan.step:
                 break
             tables = [await self._table(plan, held, each) for each in stretch.slices]
             if (block := await self._block(plan, stretch, tables)) is not None and block.count():

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
-from aioshard.errors import AccessError, SpecError
+from aioshard.errors import AccessError, SpecError, UnavailableError
+from aioshard.sources.descriptors import lacks_descriptors
 
 REGION = re.compile(r"[A-Za-z0-9][\w-]{0,62}", re.ASCII)
 
@@ -122,7 +123,8 @@ def _sections(variable: str, default: str) -> dict[str, dict[str, str]]:
     path = os.path.expanduser(os.path.expandvars(os.environ.get(variable, default)))
     parser = configparser.RawConfigParser()
     try:
-        parser.read(path, encoding="utf-8")
+        if not parser.read(path, encoding="utf-8") and lacks_descriptors():
+            raise UnavailableError(f"cannot open {path}")  # It may name the endpoint and the keys.
         return {
             " ".join(word.strip("'\"") for word in section.split()): dict(parser[section])
             for section in parser.sections()

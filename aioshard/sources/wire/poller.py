@@ -12,6 +12,8 @@ import time
 from operator import attrgetter
 from typing import Protocol
 
+from aioshard.sources.descriptors import in_use
+
 _SHORTEST_TURN = 0.002  # Seconds of receiving in one pass of the loop.
 _LONGEST_TURN = 0.006
 _SHARE = 0.15  # Of the time that the rest of the pass took, or a busy loop would starve us.
@@ -53,11 +55,13 @@ class Poller:
             self._loop.remove_reader(self._descriptor)
             self._selector.close()
             self._selector = None
+            in_use.discard(self)
 
     def _open(self) -> selectors.BaseSelector:
         self._loop = asyncio.get_running_loop()
         self._selector = selector = selectors.DefaultSelector()
         self._descriptor: int = selector.fileno()
+        in_use.add(self)
         self._loop.add_reader(self._descriptor, self._serve, selector)
         return selector
 

@@ -6,6 +6,7 @@ import fcntl
 import os
 import socket
 import ssl
+import sys
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from functools import partial
 
 from aioshard.arguments import KIB
 from aioshard.errors import AioshardError
+from aioshard.sources.descriptors import in_use
 from aioshard.sources.shared import Shared
 from aioshard.sources.wire.connection import RECEIVE, Connection
 from aioshard.sources.wire.parsing import LeanReply
@@ -27,6 +29,9 @@ _RECORD = 32 * KIB
 IDLE_SECONDS = 15.0
 # Unused connections that are kept, if the limit on open files is at least twice that.
 _MAX_IDLE = 1024
+# Seconds between looks at whether other pools need the descriptors of unused connections, and
+# at whether a descriptor has become free.
+_SWEEP_SECONDS, _POLL_SECONDS = 0.1, 0.005
 # Seconds for which a host's addresses are believed.
 _ADDRESS_SECONDS = 30.0
 # Connections that are begun in one pass of the loop.
@@ -63,7 +68,9 @@ class Pool:
         # When each unused connection expires, the earliest first.
         self._idle: OrderedDict[Connection, float] = OrderedDict()
         files = os.sysconf("SC_OPEN_MAX")
-        self._max_idle = min(_MAX_IDLE, files // 2) if files > 0 else _MAX_IDLE
+        self._max_open = files // 2 if files > 0 else sys.maxsize
+        self._max_idle = min(_MAX_IDLE, self._max_open)
+        self._waiting_for_descriptor = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
         self._dialling = asyncio.Semaphore(_DIALS_IN_A_PASS)
@@ -88,7 +95,7 @@ class Pool:
         if origin.idle:
             return self._take_idle(origin)
         addresses, context = origin.addresses.at_hand(), self._context.at_hand()
-        if not addresses or (origin.secure and context is None):
+        if not addresses or (origin.secure and context is None) or not self._may_dial():
             return None
         origin.turn += 1
         return self._dial(origin, _in_turn(addresses, origin.turn)[0], context)
@@ -112,7 +119,7 @@ class Pool:
         """
         kept = bool(sent or origin.idle)
         if not kept:
-            await self._turn_to_dial()
+            await self._turn_to_dial(origin)
             kept = bool(origin.idle)
         while True:
             if sent is None:
@@ -128,10 +135,18 @@ class Pool:
                 continue
             return reply
 
-    async def _turn_to_dial(self) -> None:
+    def _may_dial(self) -> bool:
+        """All pools together keep to half the descriptors, or a little more to give each one."""
+        return len(in_use) < (self._max_open if self._homes else self._max_open * 5 // 4)
+
+    async def _turn_to_dial(self, origin: Origin) -> None:
         """In one burst, no connection would be ready until all were, and the loop would be held."""
         await self._dialling.acquire()
         asyncio.get_running_loop().call_soon(self._dialling.release)
+        if not self._may_dial():
+            async with self._waiting_for_descriptor:
+                while not origin.idle and not self._may_dial():
+                    await asyncio.sleep(_POLL_SECONDS)
 
     async def _resolve(self, host: str, port: int) -> list[str]:
         self._threads.submit(_make_room_for_sockets, self._max_idle)
@@ -165,6 +180,7 @@ class Pool:
         tls = Tls(context, origin.host, origin.session) if context and origin.secure else None
         connection = Connection(self, address, origin.port, tls)
         self._homes[connection] = origin
+        in_use.add(connection)
         return connection
 
     def first_answered(self, connection: Connection, seconds: float) -> None:
@@ -180,9 +196,10 @@ class Pool:
         if len(self._idle) > self._max_idle:
             self._drop_oldest()
         if self._timer is None:
-            self._timer = connection.loop.call_later(IDLE_SECONDS, self._expire)
+            self._timer = connection.loop.call_later(_SWEEP_SECONDS, self._expire)
 
     def lost(self, connection: Connection) -> None:
+        in_use.discard(connection)
         self._idle.pop(connection, None)
         if origin := self._homes.pop(connection, None):
             origin.idle.pop(connection, None)
@@ -196,10 +213,10 @@ class Pool:
 
     def _expire(self) -> None:
         loop = asyncio.get_running_loop()
-        self._timer = None
+        self._timer, is_crowded = None, len(in_use) >= self._max_open
         while self._idle:
-            if (expires := next(iter(self._idle.values()))) > loop.time():
-                self._timer = loop.call_at(expires, self._expire)
+            if next(iter(self._idle.values())) > loop.time() and not is_crowded:
+                self._timer = loop.call_later(_SWEEP_SECONDS, self._expire)
                 return
             self._drop_oldest()
 
