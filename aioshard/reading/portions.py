@@ -53,13 +53,13 @@ class Portions:
         """Frames since the last record, once there has been one."""
         self._threads = threads
         self._pace = 4 if decoder.calls_user else _MOST_FRAMES
-        self._job: tuple[tuple[Place, View], Future[Portion], Signal] | None = None
+        self._job: tuple[tuple[Block, int, View], Future[Portion], Signal] | None = None
 
     def poll(self, place: Place, on_loop: bool, view: View) -> Portion | Signal:
-        if self._job is None or self._job[0] != (place, view):
-            block = self._channel.get(place.sequence)
-            if not isinstance(block, Block):
-                return block or Portion([], place, ends_all=True)
+        block = self._channel.get(place.sequence)
+        if not isinstance(block, Block):
+            return block or Portion([], place, ends_all=True)
+        if self._job is None or self._job[0] != (block, place.frame, view):
             if not (on_loop and self._is_slow(block, view) and block.size):
                 return self._prepare(block, place, view)
             self._submit(block, place, view)
@@ -89,7 +89,7 @@ class Portions:
     def _submit(self, block: Block, place: Place, view: View) -> None:
         job, done = self._threads.submit(self._prepare, block, place, view), Signal()
         job.add_done_callback(lambda _: done.set())
-        self._job = (place, view), job, done
+        self._job = (block, place.frame, view), job, done
 
     def _prepare(self, block: Block, place: Place, view: View) -> Portion:
         count, epoch = block.count(), block.step.group.epoch

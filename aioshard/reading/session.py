@@ -99,9 +99,7 @@ class Session(Hosted):
         place, self._channel.abandoned = self._or_first(place), leaving
         while isinstance(block := self._channel.get(place.sequence), Block):
             if block.step is not leaving and block.step.pieces:
-                # Work that was begun for this place must be found again, or the caller's functions
-                # would run twice. Work for the very first may span several shards, so it is not.
-                return block.step, Place(place.sequence or block.sequence, 0, place.fruitful_epoch)
+                return block.step, Place(block.sequence, 0, place.fruitful_epoch)
             place = Place(block.sequence + 1, 0, place.fruitful_epoch)
         if block is None and (fault := self._cut_off()):
             raise fault

@@ -88,3 +88,20 @@ def test_even_cannot_keep_shards_whole(folder):
     reader = aioshard.sync.open(folder, even="pad", world_size=2)
     with pytest.raises(ValueError, match="whole shards"):
         reader.by_shard()
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("good", range(6))
+async def test_an_error_met_on_a_thread_ends_only_its_shard(tmp_path, good):
+    async def outcomes(state):
+        reader, found = aioshard.open(tmp_path, where=bool, state=state), []
+        async for _, records in reader.by_shard():
+            try:
+                found.append([record async for record in records])
+            except aioshard.CorruptError:
+                state = reader.state_dict()
+        return found, state
+
+    write(tmp_path, {"a.jsonl": b"1\n" * good + b"0\n{\n" + b"3\n" * 30, "b.jsonl": b"4\n5\n"})
+    found, state = await outcomes(None)
+    assert found == (await outcomes(state))[0] == [[4, 5]]
