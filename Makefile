@@ -37,7 +37,7 @@ fuzz: .venv/installed
 
 release-check: .venv/installed
 	$(BIN)/python $(INSTALL) --group release
-	$(BIN)/python -m tests.release $(ARGS)
+	$(BIN)/python -m tests.compatibility.release $(ARGS)
 
 .demo/installed: pyproject.toml
 	test -x .demo/bin/pip || $(PYTHON) -m venv .demo

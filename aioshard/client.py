@@ -22,12 +22,12 @@ from aioshard.fetch import Fetcher, Retry
 from aioshard.fetch.cache import Cache
 from aioshard.plan.state import Saved
 from aioshard.protocols import AsyncSource, AsyncSplitter
-from aioshard.reading.mixing import Mix, Until
+from aioshard.reading.mix import Mix, Until
+from aioshard.reading.opening import Session
 from aioshard.reading.options import ReadOptions
 from aioshard.reading.reader import Reader
-from aioshard.reading.runtime import Runtime
-from aioshard.reading.session import Session
 from aioshard.resolve import check_spec, resolve
+from aioshard.resources import Resources
 from aioshard.shard import Position, Shard
 from aioshard.specs.manifest import Spec
 from aioshard.table import building
@@ -99,10 +99,10 @@ def divide_options(options: Mapping[str, Any]) -> tuple[ClientOptions, Any]:
     )
 
 
-async def list_shards(runtime: Runtime, spec: Spec, missing_ok: bool) -> list[Shard]:
+async def list_shards(resources: Resources, spec: Spec, missing_ok: bool) -> list[Shard]:
     spec = check_spec(spec)
-    return await runtime.scope.run(
-        lambda: resolve(spec, runtime.fetcher(Fetcher), missing_ok=missing_ok)
+    return await resources.scope.run(
+        lambda: resolve(spec, resources.fetcher(Fetcher), missing_ok=missing_ok)
     )
 
 
@@ -137,7 +137,7 @@ def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]: ...
 def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
     """`Client.open` with a client of its own, which closes with the reader."""
     for_client, for_reader = divide_options(options)
-    return Reader(Session(Runtime(True, **for_client), spec, for_reader))
+    return Reader(Session(Resources(True, **for_client), spec, for_reader))
 
 
 @overload
@@ -153,7 +153,7 @@ def open_indexed(spec: Spec, **options: Unpack[OpenIndexedOptions]) -> Table[Any
 def open_indexed(spec: Spec, **options: Unpack[OpenIndexedOptions]) -> Table[Any]:
     """`Client.open_indexed` with a client of its own, which closes with the table."""
     for_client, for_table = divide_options(options)
-    return Table(Runtime(True, **for_client), spec, for_table)
+    return Table(Resources(True, **for_client), spec, for_table)
 
 
 def typed_as(model: F) -> Callable[[object], F]:
@@ -175,36 +175,36 @@ class Client:
     """
 
     def __init__(self, **options: Unpack[ClientOptions]) -> None:
-        self._runtime = Runtime(**options)
+        self._resources = Resources(**options)
 
     async def __aenter__(self) -> Self:
-        self._runtime.scope.check_loop()
-        self._runtime.scope.bind()
+        self._resources.scope.check_loop()
+        self._resources.scope.bind()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
     async def aclose(self) -> None:
-        await self._runtime.scope.aclose()
+        await self._resources.scope.aclose()
 
     async def ls(self, spec: Spec, missing_ok: bool = False) -> list[Shard]:
         """The shards that a spec names, in the order in which they would be read."""
-        return await list_shards(self._runtime, spec, missing_ok)
+        return await list_shards(self._resources, spec, missing_ok)
 
     @typed_as(as_method(open))
     def open(self, spec: Spec, **options: Unpack[ReadOptions]) -> Reader[Any]:
         """A reader of the spec's records. Nothing is fetched until it is entered or read."""
-        return Reader(Session(self._runtime, spec, options))
+        return Reader(Session(self._resources, spec, options))
 
     @typed_as(as_method(open_indexed))
     def open_indexed(self, spec: Spec, **options: Unpack[TableOptions]) -> Table[Any]:
         """A table of the spec's rows. Its indexes are found when it is entered or awaited."""
-        return Table(self._runtime, spec, options)
+        return Table(self._resources, spec, options)
 
     def create(self, spec: Name, **options: Unpack[WriteOptions]) -> Writer:
         """A writer of one shard, of `name@N`, or with `max_size` of numbered shards."""
-        return Writer(self._runtime, spec, options)
+        return Writer(self._resources, spec, options)
 
     async def build_index(
         self,
@@ -216,13 +216,13 @@ class Client:
         format: str | AsyncSplitter[Any] = "auto",
     ) -> list[str]:
         """Write each shard's index, beside it or in `target`. Gives the URLs written."""
-        return await building.build_index(self._runtime, spec, kind, target, overwrite, format)
+        return await building.build_index(self._resources, spec, kind, target, overwrite, format)
 
 
 async def ls(spec: Spec, missing_ok: bool = False, **options: Unpack[ClientOptions]) -> list[Shard]:
     """`Client.ls` with a client of its own."""
-    async with aclosing((runtime := Runtime(True, **options)).scope):
-        return await list_shards(runtime, spec, missing_ok)
+    async with aclosing((resources := Resources(True, **options)).scope):
+        return await list_shards(resources, spec, missing_ok)
 
 
 async def build_index(
@@ -235,14 +235,14 @@ async def build_index(
     **options: Unpack[ClientOptions],
 ) -> list[str]:
     """`Client.build_index` with a client of its own."""
-    async with aclosing((runtime := Runtime(True, **options)).scope):
-        return await building.build_index(runtime, spec, kind, target, overwrite, format)
+    async with aclosing((resources := Resources(True, **options)).scope):
+        return await building.build_index(resources, spec, kind, target, overwrite, format)
 
 
 def create(spec: Name, **options: Unpack[CreateOptions]) -> Writer:
     """`Client.create` with a client of its own, which closes with the writer."""
     for_client, for_writer = divide_options(options)
-    return Writer(Runtime(True, **for_client), spec, for_writer)
+    return Writer(Resources(True, **for_client), spec, for_writer)
 
 
 def mix(

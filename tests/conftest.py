@@ -10,7 +10,7 @@ from tests.servers import need
 from tests.servers.minio import Bucket, run_minio
 
 pytest_plugins = [
-    "tests.stores",
+    "tests.servers.stores",
     "tests.servers.fsspec",
     "tests.servers.azurite",
     "tests.servers.gcs",

@@ -14,7 +14,7 @@ from aioshard.formats.auto import Unnamed, detect_format
 from aioshard.formats.base import Cutter, Extent, Format
 from aioshard.formats.compression import codec_by_name
 from aioshard.formats.registry import format_named
-from aioshard.reading.heads import can_look_at
+from aioshard.reading.produce.heads import can_look_at
 from aioshard.sync import Client, Reader
 from aioshard.writing.target import Names
 

@@ -14,7 +14,7 @@ from aioshard import AccessError, AioshardError, ClientOptions, NotFoundError, S
 from aioshard.formats.registry import format_named
 from aioshard.index.checking import check_all, find_all
 from aioshard.index.sidecars import Finder
-from aioshard.sync.engine import Engine
+from aioshard.sync.portal import Portal
 from aioshard.table.opening import framing_of
 from aioshard.urls import redact
 
@@ -41,23 +41,23 @@ def verdicts(
     with (
         ThreadPoolExecutor(_AT_ONCE) as pool,
         aioshard.sync.Client(**options) as client,
-        closing(Engine(options)) as engine,
+        closing(Portal(options)) as portal,
     ):
         shards, missing = _list(client, pool, specs)
         yield from missing
-        runtime = engine.runtime
-        indexes = engine.run(lambda: find_all(runtime.fetcher(Finder), shards))
+        resources = portal.resources
+        indexes = portal.run(lambda: find_all(resources.fetcher(Finder), shards))
 
         async def with_indexes(shard: Shard, verdict: Verdict, starts: "array[int]") -> Verdict:
             if shard.url in indexes and not verdict.problems:
-                finder = runtime.fetcher(Finder)
+                finder = resources.fetcher(Finder)
                 await _check_indexes(finder, shard, format, indexes[shard.url], starts, verdict)
             return verdict
 
         open_ = partial(client.open, format=format, compression=compression, progress=progress)
         pending: deque[Future[Verdict]] = deque()
         for read in _read(open_, shards, with_offsets=bool(indexes)):
-            pending.append(pool.submit(engine.run, partial(with_indexes, *read)))
+            pending.append(pool.submit(portal.run, partial(with_indexes, *read)))
             while pending and (pending[0].done() or len(pending) >= _AT_ONCE):
                 yield pending.popleft().result()
         yield from map(Future.result, pending)

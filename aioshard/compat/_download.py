@@ -45,10 +45,10 @@ def download(start: str, folder: Path, storage_options: dict[str, Any]) -> None:
 
 def _objects(client: sync.Client, start: str) -> list[Shard]:
     """Not by `ls`, which reads patterns and leaves out the index files that a container needs."""
-    engine, parent = client._own_engine(), folder_of(start)
+    portal, parent = client._own_portal(), folder_of(start)
     try:
-        entries = engine.run(
-            lambda: engine.runtime.fetcher(Fetcher).scan(
+        entries = portal.run(
+            lambda: portal.resources.fetcher(Fetcher).scan(
                 parent, prefix=start[len(parent) :], recursive=True
             )
         )

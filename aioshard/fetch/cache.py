@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from aioshard.arguments import KIB, MIB, Size, byte_size, public
+from aioshard.runtime.threads import Threads
 from aioshard.shard import Shard
-from aioshard.tasks import Threads
 from aioshard.urls import redact, split_query
 
 _log = logging.getLogger("aioshard")

@@ -17,9 +17,9 @@ from aioshard.fetch.requests import Counters, Request, Retry, Store
 from aioshard.fetch.scanning import Scan
 from aioshard.fetch.transfer import UNLIMITED, SmallTransfer, Transfer, adapted, reads_in_one_pass
 from aioshard.protocols import NearSource, PromptSource, WritableSource
+from aioshard.runtime.tasks import Tasks
 from aioshard.shard import Directory, Shard
 from aioshard.sources import Sources
-from aioshard.tasks import Tasks
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from typing import Any
 from aioshard.fetch.requests import Counters, Request, Store
 from aioshard.fetch.transfer import Transfer
 from aioshard.protocols import Flight
-from aioshard.tasks import Tasks
+from aioshard.runtime.tasks import Tasks
 
 
 class PromptRequest(Request):

@@ -12,8 +12,10 @@ from aioshard.fetch.cache import SMALL_BLOCK
 from aioshard.fetch.fetcher import Fetcher
 from aioshard.fetch.transfer import UNLIMITED, SmallTransfer, adapted
 from aioshard.protocols import NearSource
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
+from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Shard, changed
-from aioshard.tasks import Tasks, Threads, Turns
 
 # Unwanted bytes that are worth fetching to save a request. Few ranges all go in one round trip
 # anyway; many queue, and then a request costs as much time as the larger gap.
@@ -239,8 +241,8 @@ class RangeReader:
             call.end(RuntimeError("the table, or its client, is closed"))
 
     async def _fetch(self, gathered: list[_Call]) -> None:
-        self._gathered, turns = [], Turns()
-        requests = await self._plan(gathered, turns)
+        self._gathered, timeslice = [], Timeslice()
+        requests = await self._plan(gathered, timeslice)
         size = sum(each.stop - each.start for each in requests)
         enough = _BYTES_IN_FLIGHT * len(requests) // (size or 1)
         window = _Window(self._fetcher, requests)
@@ -249,19 +251,19 @@ class RangeReader:
         try:
             for _ in range(count):
                 window.begin_next()
-                await turns.share()
+                await timeslice.yield_if_due()
             await asyncio.wait([call.over for call in gathered])
         finally:
             await window.aclose()
 
-    async def _plan(self, gathered: list[_Call], turns: Turns) -> list[_Merged]:
+    async def _plan(self, gathered: list[_Call], timeslice: Timeslice) -> list[_Merged]:
         by_shard: dict[str, tuple[Shard, list[_Range]]] = {}
         for call in gathered:
             for rank, answer in enumerate(list(call.answers)):
                 shard, starts, stops = answer.wanted
                 ranges = by_shard.setdefault(shard.url, (shard, []))[1]
                 ranges += zip(starts, stops, repeat(answer), range(len(starts)), repeat(rank))
-                await turns.share()
+                await timeslice.yield_if_due()
         count = sum(len(ranges) for _, ranges in by_shard.values())
         gap = max(_SMALLEST_GAP, min(_LARGEST_GAP, count * _GAP_FOR_EACH_RANGE))
         if self._fetcher.stores.cache is not None:
@@ -269,5 +271,5 @@ class RangeReader:
         requests: list[_Merged] = []
         for shard, ranges in by_shard.values():
             requests += _merge(shard, ranges, gap) if ranges else ()
-            await turns.share()
+            await timeslice.yield_if_due()
         return sorted(requests, key=attrgetter("rank"))

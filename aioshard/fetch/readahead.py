@@ -18,7 +18,7 @@ from aioshard.fetch.clock import Load
 from aioshard.fetch.fetcher import Fetcher
 from aioshard.fetch.stream import SMALLEST_STRIDE, Span, Stream
 from aioshard.fetch.transfer import Transfer
-from aioshard.tasks import Tasks
+from aioshard.runtime.tasks import Tasks
 
 G = TypeVar("G")
 

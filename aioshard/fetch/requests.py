@@ -16,9 +16,9 @@ from aioshard.fetch.clock import Clock
 from aioshard.fetch.concurrency import Gate
 from aioshard.fetch.hedging import Hedging
 from aioshard.protocols import AsyncSource, Flight, Receiver
+from aioshard.runtime.tasks import Tasks
 from aioshard.shard import Shard
 from aioshard.sources.descriptors import NO_DESCRIPTORS, lacks_descriptors
-from aioshard.tasks import Tasks
 
 T = TypeVar("T")
 

@@ -10,8 +10,9 @@ from aioshard.fetch.guessing import page_ends
 from aioshard.fetch.pages import GuessRefusedError, Page, Pages, Reached
 from aioshard.fetch.requests import Request
 from aioshard.protocols import After, AsyncSource, PagedSource
+from aioshard.runtime.tasks import gather
+from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Directory, Shard
-from aioshard.tasks import Turns, gather
 
 _FULL_PAGE = 1000  # Entries. S3 gives no more; a store that gives fewer is not guessed at.
 _FIRST_GUESSES = 2  # Past the end, a guess costs a request. So they start few, and multiply.
@@ -34,7 +35,7 @@ class Scan:
         self._prefix = prefix
         self._recursive = recursive
         self._found: dict[tuple[type, str], Shard | Directory] = {}
-        self._turns = Turns()
+        self._timeslice = Timeslice()
 
     async def run(self, source: AsyncSource) -> list[Shard | Directory]:
         """Every entry once, in no order."""
@@ -99,7 +100,7 @@ class Scan:
         return Pages(self._directory, self._request, list_page, self._collect_in_turn)
 
     async def _collect_in_turn(self, page: Page) -> list[Shard | Directory]:
-        await self._turns.share()
+        await self._timeslice.yield_if_due()
         self._collect(entries := list(page))
         return entries
 

@@ -24,8 +24,9 @@ from aioshard.index.offsets import Offsets, PagedOffsets
 from aioshard.index.rows import Framing, framing_for
 from aioshard.index.sidecars import BESIDE, Finder, find_indexes
 from aioshard.protocols import SplitContext
+from aioshard.runtime.tasks import Tasks, gather
+from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Shard
-from aioshard.tasks import Tasks, Turns, gather
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -79,7 +80,7 @@ async def load_indexes(
 
     A wrong count would renumber every later shard's rows, so a doubtful index is verified now.
     """
-    turns, parsing = Turns(), asyncio.Lock()
+    timeslice, parsing = Timeslice(), asyncio.Lock()
 
     async def read(wanted: Sequence[Wanted]) -> AsyncGenerator[list[bytes], None]:
         for shard, starts, stops in wanted:
@@ -96,7 +97,7 @@ async def load_indexes(
             chunks.clear()
             for part in checked_offsets(kind, text, shard):
                 starts += part
-                await turns.share()
+                await timeslice.yield_if_due()
         return Offsets(shard, file.url, starts)
 
     async def load(item: tuple[Shard, Shard, Kind]) -> T:
@@ -118,7 +119,7 @@ async def load_indexes(
 
 async def scan(fetcher: Fetcher, known: Format[Any], shard: Shard) -> "array[int]":
     """The offset of each record, by streaming the shard."""
-    tasks, turns, starts = Tasks(), Turns(), array("Q")
+    tasks, timeslice, starts = Tasks(), Timeslice(), array("Q")
     async with aclosing(tasks), AsyncExitStack() as stack:
         ahead = stack.enter_context(ReadAhead(fetcher, tasks, iter([(None, [(shard, 0, None)])])))
         _, [stream] = ahead.next_group() or (None, [])
@@ -131,7 +132,7 @@ async def scan(fetcher: Fetcher, known: Format[Any], shard: Shard) -> "array[int
         while chunk:
             for block in cutter.feed(chunk):
                 starts.extend(block.starts())
-                await turns.share()
+                await timeslice.yield_if_due()
             chunk = await stream.read()
         starts.extend(chain.from_iterable(block.starts() for block in cutter.finish()))
     if starts:

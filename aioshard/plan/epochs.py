@@ -5,8 +5,8 @@ from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
 
-from aioshard.plan.chance import Permutation
-from aioshard.plan.dealing import Even
+from aioshard.plan.assignment import Even
+from aioshard.plan.permutations import Permutation
 from aioshard.plan.progress import Progress, Task
 
 

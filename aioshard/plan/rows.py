@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from aioshard.plan.dealing import deal_pieces, deal_records
+from aioshard.plan.assignment import deal_pieces, deal_records
 from aioshard.plan.epochs import Epochs, Order
 from aioshard.plan.progress import Progress, Task
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from aioshard.plan.dealing import deal_pieces, deal_records, deal_shards
+from aioshard.plan.assignment import deal_pieces, deal_records, deal_shards
 from aioshard.plan.epochs import Epochs, Order
 from aioshard.plan.pieces import Piece, Pieces
 from aioshard.plan.progress import Cursor, Mark, Progress, Task

@@ -8,7 +8,7 @@ from aioshard.batching import Origin, Undecoded, View
 from aioshard.formats.base import Damaged, Decode, Frames
 from aioshard.plan.progress import Cursor, Mark, Progress
 from aioshard.plan.schedule import Schedule, Step
-from aioshard.reading.pieces import PieceReading
+from aioshard.reading.produce.pieces import PieceReading
 from aioshard.shard import Position
 
 

@@ -10,7 +10,7 @@ from aioshard.arguments import KIB
 from aioshard.errors import UnavailableError
 from aioshard.plan.schedule import Step
 from aioshard.reading.blocks import Block
-from aioshard.reading.waiting import Signal
+from aioshard.runtime.signals import Signal
 
 _BLOCK_COST = 1 * KIB  # So that empty blocks cannot pile up.
 _MOST_PARTS = 1 << 20  # Sequence numbers that are kept free for the parts of a block.

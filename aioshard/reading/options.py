@@ -10,7 +10,7 @@ from aioshard.arguments import Size, byte_size, one_of, whole_number
 from aioshard.errors import CorruptError, SpecError
 from aioshard.formats.compression import CODECS
 from aioshard.formats.registry import format_named
-from aioshard.plan.dealing import Even
+from aioshard.plan.assignment import Even
 from aioshard.plan.epochs import Order
 from aioshard.plan.state import Saved
 from aioshard.protocols import AsyncSplitter

@@ -10,8 +10,8 @@ from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Schedule
 from aioshard.plan.state import State, StateFormat, fingerprint
 from aioshard.protocols import AsyncSplitter
-from aioshard.reading.foreign import built_in
 from aioshard.reading.options import Settings
+from aioshard.reading.produce.foreign import built_in
 from aioshard.shard import Shard
 from aioshard.specs.origins import is_pipe
 

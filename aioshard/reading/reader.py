@@ -9,8 +9,7 @@ from aioshard.arguments import whole_number
 from aioshard.batching import ByCount
 from aioshard.plan.state import State
 from aioshard.protocols import BatchStrategy
-from aioshard.reading.buffer import Buffer
-from aioshard.reading.drawing import (
+from aioshard.reading.consume.batches import (
     Proposer,
     accept,
     as_strategy,
@@ -20,10 +19,11 @@ from aioshard.reading.drawing import (
     plain_size,
     wait_until_open,
 )
-from aioshard.reading.mapping import Mapper, one_by_one
-from aioshard.reading.outlet import Outlet
-from aioshard.reading.supply import Stats, Supply
-from aioshard.reading.waiting import LoopDriver
+from aioshard.reading.consume.buffer import Buffer
+from aioshard.reading.consume.mapping import Mapper, one_by_one
+from aioshard.reading.consume.provider import Stats, Supply
+from aioshard.reading.consume.state import Outlet
+from aioshard.runtime.signals import LoopWaiter
 from aioshard.shard import Shard
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class Records(_AsyncOnly, Generic[T]):
     def __init__(self, buffer: Buffer, owner: object = None) -> None:
         self._buffer = buffer
         self._owner = owner  # A reader closes when it is dropped, so what it gave keeps it alive.
-        self._driver = LoopDriver()
+        self._waiter = LoopWaiter()
         self._turn = asyncio.Lock()
 
     async def __anext__(self) -> T:
@@ -52,11 +52,11 @@ class Records(_AsyncOnly, Generic[T]):
         if buffer.holds or not buffer.records:
             buffer.supply.check_loop()
             async with self._turn:
-                await buffer.fill(buffer.delivered + 1, self._driver)
+                await buffer.fill(buffer.delivered + 1, self._waiter)
                 while not buffer.records and not buffer.ended:
-                    await buffer.fill(buffer.delivered + 1, self._driver)
+                    await buffer.fill(buffer.delivered + 1, self._waiter)
                 if not buffer.records:
-                    await conclude(buffer, self._driver)
+                    await conclude(buffer, self._waiter)
         record: T = buffer.records.popleft()
         return record
 
@@ -87,7 +87,7 @@ class Batches(_AsyncOnly, Generic[T]):
         self._records = records
         self._strategy = strategy
         self._size = plain_size(strategy)
-        self._proposer = Proposer(records._buffer, strategy, records._driver)
+        self._proposer = Proposer(records._buffer, strategy, records._waiter)
 
     async def __anext__(self) -> T:
         buffer = self._records._buffer
@@ -95,16 +95,16 @@ class Batches(_AsyncOnly, Generic[T]):
         async with self._records._turn:
             buffer.holds += 1
             try:
-                if self._size and await has_batch(buffer, self._size, self._records._driver):
+                if self._size and await has_batch(buffer, self._size, self._records._waiter):
                     return cast(T, buffer.pop(self._size))
                 while (proposal := await self._proposer.propose(buffer.delivered)) is not None:
-                    if await can_accept(buffer, proposal, self._records._driver):
+                    if await can_accept(buffer, proposal, self._records._waiter):
                         accept(buffer, proposal)
                         batch: T = proposal.batch
                         return batch
             finally:
                 buffer.holds -= 1
-            return await conclude(buffer, self._records._driver)
+            return await conclude(buffer, self._records._waiter)
 
     def map(self, function: Callable[[T], Awaitable[R]], concurrency: int = 8) -> AsyncIterator[R]:
         """The results of an async function of each batch, in order."""
@@ -147,7 +147,7 @@ class Reader(Records[T]):
     async def __aenter__(self) -> Self:
         self._outlet.supply.check_loop()
         try:
-            await wait_until_open(self._buffer, self._driver)
+            await wait_until_open(self._buffer, self._waiter)
         except asyncio.CancelledError:
             await self.aclose()
             raise
@@ -197,6 +197,6 @@ class _ByShard(_AsyncOnly, Generic[T]):
         reader = self._reader
         reader._outlet.supply.check_loop()
         async with reader._turn:
-            step, buffer = await reader._outlet.find_next_shard(reader._driver)
+            step, buffer = await reader._outlet.find_next_shard(reader._waiter)
             reader._outlet.enter_shard(step, buffer)
         return step.pieces[0].shard, ShardRecords(buffer, reader, is_whole=step.is_whole_shard)

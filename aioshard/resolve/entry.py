@@ -11,10 +11,10 @@ from aioshard.resolve.listing import Lister
 from aioshard.resolve.names import Found, as_list, look_up
 from aioshard.resolve.places import STDIN, Places, is_settled
 from aioshard.resolve.strings import Strings
+from aioshard.runtime.tasks import gather
 from aioshard.shard import Shard
 from aioshard.specs.manifest import Manifest, Spec, parse_manifest
 from aioshard.specs.origins import split_origin
-from aioshard.tasks import gather
 from aioshard.urls import redact
 
 _Item = str | Shard | Manifest
@@ -68,7 +68,7 @@ async def resolve(spec: Spec, fetcher: Fetcher, *, missing_ok: bool = False) -> 
             found += next(next_manifest)
         else:
             found.append(next(next_text if isinstance(item, str) else next_given))
-        await lister.turns.share()
+        await lister.timeslice.yield_if_due()
     return as_list(found[0]) if len(found) == 1 else await _without_overlap(lister, found)
 
 
@@ -79,7 +79,7 @@ async def _are_listed(lister: Lister, items: list[_Item]) -> bool:
         urls = [item.url for item in part if type(item) is Shard and item.size is not None]
         if len(urls) < len(part) or not all(map(is_settled, urls)):
             return False
-        await lister.turns.share()
+        await lister.timeslice.yield_if_due()
     return True
 
 
@@ -93,7 +93,7 @@ async def _without_overlap(lister: Lister, found: list[Found]) -> list[Shard]:
             if shard.url not in matched and (outright or shard.url not in named):
                 shards.append(shard)
                 (named if outright else matched).add(shard.url)
-            await lister.turns.share()
+            await lister.timeslice.yield_if_due()
     return shards
 
 
@@ -109,14 +109,14 @@ async def _complete(lister: Lister, places: Places, shards: Iterable[Shard]) -> 
         if shard.size is None and shard.url != STDIN:
             unsized[len(found)] = shard
         found.append(shard)
-        await lister.turns.share()
+        await lister.timeslice.yield_if_due()
     answers = await look_up(lister, [shard.url for shard in unsized.values()], folders=False)
     for (place, shard), answer in zip(unsized.items(), answers, strict=True):
         if isinstance(answer, Shard):
             version, seekable = shard.version or answer.version, shard.seekable and answer.seekable
             answer = _at(answer.url, shard, size=answer.size, version=version, seekable=seekable)
         found[place] = answer
-        await lister.turns.share()
+        await lister.timeslice.yield_if_due()
     return found
 
 

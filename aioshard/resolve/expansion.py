@@ -7,12 +7,12 @@ from aioshard.resolve.listing import Lister, renamed
 from aioshard.resolve.names import as_list, look_up, not_found
 from aioshard.resolve.places import Places
 from aioshard.resolve.wildcards import Search, run_searches
+from aioshard.runtime.tasks import gather
 from aioshard.shard import Shard
 from aioshard.specs.globs import has_wildcard
 from aioshard.specs.numbered import NumberedSet, parse_name
 from aioshard.specs.origins import folder_of, split_origin
 from aioshard.specs.patterns import takes_wildcards, terms
-from aioshard.tasks import gather
 from aioshard.urls import split_query
 
 
@@ -21,7 +21,7 @@ async def expand_pattern(lister: Lister, places: Places, pattern: str, root: str
     alternatives = []
     for term in terms(address):  # All are counted before any set is spelled out.
         alternatives.append(term)
-        await lister.turns.share()
+        await lister.timeslice.yield_if_due()
     wanted: list[str | Search] = []
     for term in alternatives:
         wanted += await _spell_out(lister, places, term, query, root)
@@ -51,7 +51,7 @@ async def expand_pattern(lister: Lister, places: Places, pattern: str, root: str
         for shard in group:
             name = shard.url.removesuffix(query)[len(base) :]
             shards.setdefault(shard.url, renamed(shard, name))
-            await lister.turns.share()
+            await lister.timeslice.yield_if_due()
     return list(shards.values())
 
 
@@ -59,7 +59,7 @@ async def _spell_out(
     lister: Lister, places: Places, term: str | NumberedSet, query: str, root: str
 ) -> list[str] | list[Search]:
     """The literal URLs that a term stands for, or else its glob."""
-    await lister.turns.share()
+    await lister.timeslice.yield_if_due()
     # The `@` keeps a base such as `.` from being taken for a folder.
     start, rest = places.anchor(term if isinstance(term, str) else term.base + "@", root)
     numbered = None if isinstance(term, str) else NumberedSet(rest[:-1], term.count, term.suffix)
@@ -72,7 +72,7 @@ async def _spell_out(
     urls = []
     for name in numbered.names() if numbered else [rest]:
         urls.append(start + name + query)
-        await lister.turns.share()
+        await lister.timeslice.yield_if_due()
     return urls
 
 

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 from aioshard.errors import SpecError
 from aioshard.fetch import Fetcher
+from aioshard.runtime.tasks import gather
+from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Directory, Shard
 from aioshard.specs.litter import is_data, table_at
 from aioshard.specs.origins import folder_of, is_local, split_origin
-from aioshard.tasks import Turns, gather
 from aioshard.urls import split_query
 
 A = TypeVar("A")
@@ -83,7 +84,7 @@ class Lister:
     def __init__(self, fetcher: Fetcher, *, missing_ok: bool) -> None:
         self.fetcher = fetcher
         self.missing_ok = missing_ok
-        self.turns = Turns()
+        self.timeslice = Timeslice()
 
     def can_list(self, url: str) -> bool:
         # A listing has no place for the query that opens the URL.
@@ -110,7 +111,7 @@ class Lister:
                     folders.add(entry.url + "/")
                 else:
                     shards[entry.url] = entry
-            await self.turns.share()
+            await self.timeslice.yield_if_due()
         return Listing(shards, folders, recursive=recursive)
 
     async def scan_together(self, starts: Mapping[str, str]) -> dict[str, Listing]:
@@ -118,7 +119,7 @@ class Lister:
         stores: dict[str, list[str]] = {}
         for folder in starts:
             stores.setdefault(split_origin(folder)[0], []).append(folder)
-            await self.turns.share()
+            await self.timeslice.yield_if_due()
 
         async def cover(folders: list[str]) -> dict[str, Listing]:
             try:
@@ -147,7 +148,7 @@ class Lister:
                     refuse_table(folder, name)
                 if is_data(name) and (shard := listing.shard(url)):
                     shards.append(renamed(shard, name))
-            await self.turns.share()
+            await self.timeslice.yield_if_due()
         return shards if urls else None
 
 

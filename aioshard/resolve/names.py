@@ -41,7 +41,7 @@ async def look_up(
             pending[url] = listing
         else:
             missing.append(url)
-        await lister.turns.share()
+        await lister.timeslice.yield_if_due()
     if missing and not lister.missing_ok:
         raise not_found(missing, len(urls))
 
@@ -86,14 +86,14 @@ async def _list_folders(
         escaped = is_web(url) and "%" in base_name(url.removesuffix("/"))
         if escaped or ("?" in url and not lister.can_list(url)):
             unlisted.add(_parent(url))
-        await lister.turns.share()
+        await lister.timeslice.yield_if_due()
     starts: dict[str, str] = {}
     for folder, group in groups.items():
         # A bucket has no parent to list.
         above_buckets = not folder or folder.endswith("://")
         if not above_buckets and folder not in unlisted and lister.can_list(folder):
             starts[folder] = common_prefix(group)
-        await lister.turns.share()
+        await lister.timeslice.yield_if_due()
     listings = await lister.scan_together(starts) if pattern else {}
 
     async def scan(folder: str) -> None:

@@ -9,12 +9,12 @@ from aioshard.resolve.listing import Lister, each
 from aioshard.resolve.names import Found, as_list, as_written, look_up
 from aioshard.resolve.places import STDIN, Places
 from aioshard.resolve.signed import SignedFetcher, shared_query
+from aioshard.runtime.tasks import Tasks, gather
 from aioshard.shard import Directory, Shard
 from aioshard.specs.lists import split_list
 from aioshard.specs.numbered import numbered_set
 from aioshard.specs.origins import is_local, split_origin
 from aioshard.specs.patterns import is_plain, list_items
-from aioshard.tasks import Tasks, gather
 from aioshard.urls import split_query
 
 # A component that a list or braces would take apart, so that no listing of theirs would show it.
@@ -43,7 +43,7 @@ class Strings:
                 patterns[text] = None
             elif text != STDIN:
                 urls[text] = self._places.url(text)
-            await self._lister.turns.share()
+            await self._lister.timeslice.yield_if_due()
         named, matched, *opened = await gather(
             look_up(self._lister, list(urls.values())),
             each(self._read, patterns),
@@ -63,7 +63,7 @@ class Strings:
             shards = []
             for shard in as_list(found):
                 shards.append(fetcher.sign(shard))
-                await self._lister.turns.share()
+                await self._lister.timeslice.yield_if_due()
             signed.append(shards[0] if isinstance(found, Shard) else shards)
         return signed
 
@@ -145,7 +145,7 @@ class Strings:
         for group in found:
             for shard in as_list(group):
                 shards.setdefault(shard.url, shard)
-                await self._lister.turns.share()
+                await self._lister.timeslice.yield_if_due()
         return list(shards.values())
 
 

@@ -98,7 +98,7 @@ async def _list(lister: Lister, steps: list[_Step]) -> dict[str, Listing]:
         groups.setdefault(step.folder, []).append(step.start)
         if step.component in (ANY_DEPTH, ""):
             deep.add(step.folder)
-        await lister.turns.share()
+        await lister.timeslice.yield_if_due()
     starts = {folder: common_prefix(group) for folder, group in groups.items()}
     listings = await lister.scan_together(starts)
 
@@ -112,7 +112,7 @@ async def _list(lister: Lister, steps: list[_Step]) -> dict[str, Listing]:
 async def _advance(lister: Lister, step: _Step, listing: Listing) -> list[_Step]:
     """Take what a listing shows, and give the steps that need another."""
     search = step.search
-    await lister.turns.share()
+    await lister.timeslice.yield_if_due()
     while step.leading and has_wildcard(step.component):
         written = step.folder + step.component
         if step.component == step.rest and (shard := listing.shard(written)):
@@ -145,7 +145,7 @@ async def _match_paths(lister: Lister, step: _Step, listing: Listing) -> None:
             refuse_table(step.folder, path)
         if glob.matches(path) and (shard := listing.shard(url)):
             step.search.shards.append(shard)
-        await lister.turns.share()
+        await lister.timeslice.yield_if_due()
 
 
 async def _match_names(lister: Lister, step: _Step, listing: Listing) -> list[_Step]:
@@ -161,5 +161,5 @@ async def _match_names(lister: Lister, step: _Step, listing: Listing) -> list[_S
                 steps.append(_step(step.search, url, rest, leading=False))
             else:
                 step.search.passed_folder = True
-        await lister.turns.share()
+        await lister.timeslice.yield_if_due()
     return steps

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
 from aioshard.errors import AccessError, SpecError
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.shared import Shared, Token
 from aioshard.sources.tokens import send_with
@@ -18,7 +20,6 @@ from aioshard.sources.wire.ranges import ANSWERS, describe, read_range
 from aioshard.sources.wire.replies import Reply, refusal
 from aioshard.sources.wire.service import PORTS
 from aioshard.sources.wire.tls import make_context
-from aioshard.tasks import Tasks, Threads
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 10

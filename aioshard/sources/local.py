@@ -20,10 +20,10 @@ from aioshard.errors import (
     name_taken,
 )
 from aioshard.protocols import Upload
+from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard, changed, check_unchanged
 from aioshard.sources.pipes import STANDARD_INPUT, read_once
 from aioshard.sources.publishing import Draft
-from aioshard.tasks import Threads
 
 # Bytes for one trip to a thread, which then costs under a tenth of the copy.
 _BLOCK = 4 * MIB

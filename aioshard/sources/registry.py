@@ -12,10 +12,10 @@ from typing import Any, cast
 
 from aioshard.errors import SpecError, missing_extra
 from aioshard.protocols import AsyncSource
+from aioshard.runtime.threads import Threads
 from aioshard.sources import fsspec
 from aioshard.sources.options import StorageOptions
 from aioshard.sources.stores import ALIASES, STORES, store_for
-from aioshard.tasks import Threads
 from aioshard.urls import scheme_of
 
 _GROUP = "aioshard.sources"

@@ -8,8 +8,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 from aioshard.errors import SpecError
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.sources.stores import token as checked_token
-from aioshard.tasks import Tasks, Threads
 
 T = TypeVar("T")
 

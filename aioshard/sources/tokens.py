@@ -5,9 +5,10 @@ import time
 from collections.abc import Awaitable, Callable
 
 from aioshard.errors import AioshardError
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.sources.shared import Issued, Token
 from aioshard.sources.wire.replies import Reply
-from aioshard.tasks import Tasks, Threads
 
 # Seconds before its expiry at which a token is replaced. azure-identity gives its cached one
 # until five minutes before.

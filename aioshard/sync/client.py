@@ -18,15 +18,15 @@ from aioshard.client import (
 )
 from aioshard.plan.state import Saved
 from aioshard.protocols import AsyncSplitter
-from aioshard.reading.mixing import Mix, Until
+from aioshard.reading.mix import Mix, Until
+from aioshard.reading.opening import Session
 from aioshard.reading.options import ReadOptions
 from aioshard.reading.reader import Reader as AsyncReader
-from aioshard.reading.session import Session
 from aioshard.resolve import check_spec
 from aioshard.shard import Shard
 from aioshard.specs.manifest import Spec
-from aioshard.sync.engine import Engine
 from aioshard.sync.loops import PATIENCE
+from aioshard.sync.portal import Portal
 from aioshard.sync.reader import Reader
 from aioshard.sync.table import Table
 from aioshard.sync.writer import Writer
@@ -65,28 +65,28 @@ class Client:
         return partial(Client, **self._options), ()
 
     def __enter__(self) -> Self:
-        self._engine.runtime.scope.check_open()
+        self._portal.resources.scope.check_open()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     def close(self) -> None:
-        self._engine.close()
+        self._portal.close()
 
     def ls(self, spec: Spec, missing_ok: bool = False) -> list[Shard]:
         """The shards that a spec names, in the order in which they would be read."""
-        engine = self._own_engine()
-        return engine.call(lambda: list_shards(engine.runtime, spec, missing_ok))
+        portal = self._own_portal()
+        return portal.call(lambda: list_shards(portal.resources, spec, missing_ok))
 
     @typed_as(as_method(_OPEN))
     def open(self, spec: Spec, **options: Unpack[ReadOptions]) -> Reader[Any]:
         """A reader of the spec's records. Nothing is fetched until it is used."""
         spec = check_spec(spec)
 
-        def assemble() -> tuple[Session, Engine]:
-            engine = self._own_engine()
-            return Session(engine.runtime, spec, options), engine
+        def assemble() -> tuple[Session, Portal]:
+            portal = self._own_portal()
+            return Session(portal.resources, spec, options), portal
 
         return Reader(assemble)
 
@@ -110,9 +110,9 @@ class Client:
         format: str | AsyncSplitter[Any] = "auto",
     ) -> list[str]:
         """Write each shard's index, beside it or in `target`. Gives the URLs written."""
-        engine = self._own_engine()
-        return engine.call(
-            lambda: building.build_index(engine.runtime, spec, kind, target, overwrite, format)
+        portal = self._own_portal()
+        return portal.call(
+            lambda: building.build_index(portal.resources, spec, kind, target, overwrite, format)
         )
 
     def _implicit_copy(self) -> "Callable[[], Client]":
@@ -120,14 +120,14 @@ class Client:
         return partial(_ImplicitClient, **self._options)
 
     def _connect(self) -> None:
-        self._engine = Engine(self._options, is_implicit=self._is_implicit)
-        weakref.finalize(self, self._engine.close, PATIENCE).atexit = False
+        self._portal = Portal(self._options, is_implicit=self._is_implicit)
+        weakref.finalize(self, self._portal.close, PATIENCE).atexit = False
 
-    def _own_engine(self) -> Engine:
-        self._engine.runtime.scope.check_open()
-        if self._engine.inherited:
+    def _own_portal(self) -> Portal:
+        self._portal.resources.scope.check_open()
+        if self._portal.inherited:
             self._connect()
-        return self._engine
+        return self._portal
 
 
 class _ImplicitClient(Client):
@@ -193,10 +193,10 @@ def mix(
     if not all(isinstance(reader, Reader) for reader in readers):
         raise TypeError("aioshard.sync.mix needs readers from aioshard.sync.open")
 
-    def assemble() -> tuple[Mix, Engine]:
+    def assemble() -> tuple[Mix, Portal]:
         for reader in readers:
             reader._check_process()
         supply = Mix([reader._outlet for reader in readers], weights, seed, until, state)
-        return supply, readers[0]._engine
+        return supply, readers[0]._portal
 
     return Reader(assemble)

@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 
 import anyio
 
-from aioshard.reading.scope import Scope, closed_error
-from aioshard.reading.waiting import Signal, call_from_anywhere
-from aioshard.tasks import Tasks, claim_thread, on_our_thread, start_thread
+from aioshard.runtime.scope import Scope, closed_error
+from aioshard.runtime.signals import Signal, call_from_anywhere
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import claim_thread, on_our_thread, start_thread
 
 T = TypeVar("T")
 

@@ -5,20 +5,20 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from aioshard.plan.state import State
-from aioshard.reading.buffer import Buffer
-from aioshard.reading.drawing import wait_until_open
-from aioshard.reading.outlet import Outlet
-from aioshard.reading.supply import Stats, Supply
+from aioshard.reading.consume.batches import wait_until_open
+from aioshard.reading.consume.buffer import Buffer
+from aioshard.reading.consume.provider import Stats, Supply
+from aioshard.reading.consume.state import Outlet
 from aioshard.shard import Shard
-from aioshard.sync.engine import Engine, run_here
 from aioshard.sync.loops import PATIENCE, after_fork, wait_until_closed
+from aioshard.sync.portal import Portal, run_here
 from aioshard.sync.records import BLOCKING, Lock, Records, forked_error
 
 T = TypeVar("T")
 
 
-def _close(supply: Supply, engine: Engine, timeout: float | None) -> None:
-    if not engine.inherited:
+def _close(supply: Supply, portal: Portal, timeout: float | None) -> None:
+    if not portal.inherited:
         wait_until_closed(supply.closing, timeout)
 
 
@@ -27,7 +27,7 @@ class Reader(Records[T]):
     `close`, or when it is dropped.
     """
 
-    def __init__(self, assemble: Callable[[], tuple[Supply, Engine]]) -> None:
+    def __init__(self, assemble: Callable[[], tuple[Supply, Portal]]) -> None:
         """`assemble` is called again in a forked child, if the reader had not started."""
         self._assemble = assemble
         self._by_shard = False
@@ -35,13 +35,13 @@ class Reader(Records[T]):
         after_fork(self, Reader._mark_inherited)
 
     def _set_up(self) -> None:
-        supply, engine = self._assemble()
+        supply, portal = self._assemble()
         self._outlet = Outlet(supply)
-        super().__init__(self._outlet.buffer, engine, Lock())
+        super().__init__(self._outlet.buffer, portal, Lock())
         if self._by_shard:
             self._outlet.begin_by_shard()
         # At exit, the loop threads close their scopes instead.
-        finalizer = weakref.finalize(self, _close, supply, engine, PATIENCE)
+        finalizer = weakref.finalize(self, _close, supply, portal, PATIENCE)
         finalizer.atexit = False
         supply.stopping.subscribe(finalizer.detach)
 
@@ -49,7 +49,7 @@ class Reader(Records[T]):
         try:
             self._open()
         except BaseException:
-            _close(self._outlet.supply, self._engine, PATIENCE)
+            _close(self._outlet.supply, self._portal, PATIENCE)
             raise
         return self
 
@@ -58,7 +58,7 @@ class Reader(Records[T]):
 
     def close(self) -> None:
         """Stop reading and free everything. Any thread may call it, and more than once."""
-        _close(self._outlet.supply, self._engine, None)
+        _close(self._outlet.supply, self._portal, None)
 
     @property
     def shards(self) -> list[Shard]:
@@ -106,7 +106,7 @@ class Reader(Records[T]):
         self._outlet.current.refuse(forked_error)
 
     def _check_process(self) -> None:
-        if self._engine.inherited:
+        if self._portal.inherited:
             if self._outlet.supply.has_started():
                 raise forked_error()
             self._set_up()
@@ -116,7 +116,7 @@ class ShardRecords(Records[T]):
     """The records of one shard, from `by_shard`."""
 
     def __init__(self, buffer: Buffer, reader: Reader[T], *, is_whole: bool) -> None:
-        super().__init__(buffer, reader._engine, reader._lock, reader)
+        super().__init__(buffer, reader._portal, reader._lock, reader)
         self.is_whole = is_whole
         """False if a state goes on with this shard, so that some of its records are not here."""
 

@@ -15,8 +15,7 @@ from typing import Any, Generic, Self, TypeVar, overload
 from aioshard.arguments import whole_number
 from aioshard.batching import ByCount
 from aioshard.protocols import BatchStrategy
-from aioshard.reading.buffer import Buffer
-from aioshard.reading.drawing import (
+from aioshard.reading.consume.batches import (
     Proposal,
     Proposer,
     accept,
@@ -26,16 +25,17 @@ from aioshard.reading.drawing import (
     has_batch,
     plain_size,
 )
-from aioshard.reading.mapping import one_by_one
+from aioshard.reading.consume.buffer import Buffer
+from aioshard.reading.consume.mapping import one_by_one
 from aioshard.reading.options import check_plain_function
-from aioshard.reading.waiting import BlockingDriver, LoopDriver, Signal, block_until_any
-from aioshard.sync.engine import Engine, run_here
-from aioshard.tasks import Threads
+from aioshard.runtime.signals import BlockingWaiter, LoopWaiter, Signal, block_until_any
+from aioshard.runtime.threads import Threads
+from aioshard.sync.portal import Portal, run_here
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-BLOCKING = BlockingDriver()
+BLOCKING = BlockingWaiter()
 
 
 class Lock:
@@ -53,9 +53,9 @@ class Lock:
 class Records(Generic[T]):
     """Records in order. Several threads may draw from it, and each record goes to one of them."""
 
-    def __init__(self, buffer: Buffer, engine: Engine, lock: Lock, owner: object = None) -> None:
+    def __init__(self, buffer: Buffer, portal: Portal, lock: Lock, owner: object = None) -> None:
         self._buffer = buffer
-        self._engine = engine
+        self._portal = portal
         self._lock = lock
         self._owner = owner  # A reader closes when it is dropped, so what it gave keeps it alive.
 
@@ -105,7 +105,7 @@ class Records(Generic[T]):
         return record
 
     def _check_process(self) -> None:
-        if self._engine.inherited:
+        if self._portal.inherited:
             raise forked_error()
 
     def _conclude(self) -> None:
@@ -125,7 +125,7 @@ class Batches(Generic[T]):
         # Another party's strategy may await anything, so it runs on an event loop.
         self._runs_here = strategy is one_by_one or type(strategy).__module__ == ByCount.__module__
         self._size = plain_size(strategy)
-        self._driver = BLOCKING
+        self._waiter = BLOCKING
         self._proposer: Proposer | None = None
 
     def __iter__(self) -> Self:
@@ -150,11 +150,11 @@ class Batches(Generic[T]):
                 return batch
 
     def _propose(self, start: int) -> Proposal | None:
-        buffer, thread = self._records._buffer, self._records._engine.strategy_thread
+        buffer, thread = self._records._buffer, self._records._portal.strategy_thread
         buffer.check()
         if self._proposer is None or self._proposer.buffer is not buffer:
-            driver = self._driver if self._runs_here else LoopDriver()
-            self._proposer = Proposer(buffer, self._strategy, driver)
+            waiter = self._waiter if self._runs_here else LoopWaiter()
+            self._proposer = Proposer(buffer, self._strategy, waiter)
         proposer, stopping = self._proposer, buffer.supply.stopping
         if self._runs_here:
             return run_here(proposer.propose(start))
@@ -190,7 +190,7 @@ class _ResultReady(Exception):
     pass
 
 
-class _UntilResult(BlockingDriver):
+class _UntilResult(BlockingWaiter):
     """Gives up waiting for records once there is a result to deliver."""
 
     def __init__(self, calls: deque[_Call]) -> None:
@@ -211,7 +211,7 @@ class _Mapped:
         self._function = function
         self._concurrency = whole_number("concurrency", concurrency, minimum=1)
         self._calls: deque[_Call] = deque()
-        batches._driver = _UntilResult(self._calls)
+        batches._waiter = _UntilResult(self._calls)
         self._pool: Threads | None = None
 
     def __iter__(self) -> Self:

@@ -9,8 +9,8 @@ from typing import Any, Generic, Protocol, Self, SupportsIndex, TypeVar, Unpack,
 from aioshard.fetch.ranges import Wanted
 from aioshard.shard import Position
 from aioshard.specs.manifest import Spec
-from aioshard.sync.engine import Engine, run_here
 from aioshard.sync.loops import PATIENCE, wait_until_closed
+from aioshard.sync.portal import Portal, run_here
 from aioshard.sync.reader import Reader
 from aioshard.sync.records import BLOCKING
 from aioshard.table.core import Connection, TableBase
@@ -25,7 +25,7 @@ T = TypeVar("T")
 class Owner(Protocol):
     """A sync client."""
 
-    def _own_engine(self) -> Engine: ...
+    def _own_portal(self) -> Portal: ...
     def _implicit_copy(self) -> "Callable[[], Owner]": ...
 
 
@@ -43,8 +43,8 @@ class Table(TableBase, Generic[T]):
 
     def _connect(self) -> None:
         self._local = NO_ROWS
-        self._engine = self._client._own_engine()
-        self._connection = Connection(self._engine.runtime)
+        self._portal = self._client._own_portal()
+        self._connection = Connection(self._portal.resources)
         scope = self._connection.scope
         finalizer = weakref.finalize(self, wait_until_closed, scope.close, PATIENCE)
         finalizer.atexit = False
@@ -53,8 +53,8 @@ class Table(TableBase, Generic[T]):
     def _open(self, spec: Spec) -> Self:
         try:
             self._adopt(
-                self._engine.call(partial(self._connection.open, spec, self._settings)),
-                4 + self._engine.runtime.is_implicit,
+                self._portal.call(partial(self._connection.open, spec, self._settings)),
+                4 + self._portal.resources.is_implicit,
             )
         except BaseException:
             self.close()
@@ -101,7 +101,7 @@ class Table(TableBase, Generic[T]):
 
     def get_many(self, indices: Iterable[SupportsIndex]) -> list[T]:
         """The rows in the order asked, fetched concurrently."""
-        records = run_here(self._access.records(indices, self._read, BLOCKING.share))
+        records = run_here(self._access.records(indices, self._read, BLOCKING.yield_if_due))
         if (transform := self._access.transform) is not None:
             records = [transform(record) for record in records]
         self._delivered += len(records)
@@ -123,18 +123,18 @@ class Table(TableBase, Generic[T]):
     def reader(self, **options: Unpack[RowOptions]) -> Reader[T]:
         """A reader of all the rows; with `shuffle`, in a true permutation."""
 
-        def assemble() -> tuple[RowSession, Engine]:
+        def assemble() -> tuple[RowSession, Portal]:
             self._live()
-            return self._session(options), self._engine
+            return self._session(options), self._portal
 
         return Reader(assemble)
 
     def _live(self) -> Connection:
         self._connection.check_open()
-        if self._engine.inherited:
+        if self._portal.inherited:
             self._connect()
         if not self._connection.is_started:
-            self._engine.call(self._connection.start)
+            self._portal.call(self._connection.start)
         return self._connection
 
     async def _read(self, wanted: Sequence[Wanted]) -> AsyncGenerator[list[bytes], None]:
@@ -146,7 +146,7 @@ class Table(TableBase, Generic[T]):
         connection = self._live()
         if connection.ranges.is_near(wanted):
             return connection.ranges.read_near(wanted)
-        return self._engine.call(partial(connection.ranges.read, wanted))
+        return self._portal.call(partial(connection.ranges.read, wanted))
 
 
 def _unpickle(client: Callable[[], Owner], settings: TableSettings, layout: Layout) -> Table[Any]:

@@ -25,8 +25,8 @@ class Writer:
         self._set_up()
 
     def _set_up(self) -> None:
-        self._engine = engine = self._client._own_engine()
-        self._inner = asynchronous.Writer(engine.runtime, *self._arguments)
+        self._portal = portal = self._client._own_portal()
+        self._inner = asynchronous.Writer(portal.resources, *self._arguments)
         # Reentrant, so that a signal handler can close the writer in the middle of a `write`.
         self._lock = threading.RLock()
         self._scope = self._inner._sink.scope
@@ -70,7 +70,7 @@ class Writer:
 
     def abort(self) -> None:
         """Discard whatever is unpublished, and free the writer."""
-        if not self._engine.inherited:
+        if not self._portal.inherited:
             self._scope.close()  # Frees a thread that waits for the store in `write`.
         self._end(lambda: self._inner.abort(), quietly=True)
 
@@ -84,10 +84,10 @@ class Writer:
     def _call(self, work: Callable[[], Any]) -> None:
         if self._scope.is_stopping:
             self._inner._check()
-        self._engine.call(work)
+        self._portal.call(work)
 
     def _turn(self) -> threading.RLock:
-        if self._engine.inherited:
+        if self._portal.inherited:
             if self._scope.loop is not None:
                 raise RuntimeError(
                     "this writer had started before the fork, and stays with the parent"
@@ -96,7 +96,7 @@ class Writer:
         return self._lock
 
     def _end(self, work: Callable[[], Any], *, quietly: bool) -> None:
-        if quietly and self._engine.inherited:
+        if quietly and self._portal.inherited:
             return
         with self._turn(), suppress(*[RuntimeError] * quietly):
             try:

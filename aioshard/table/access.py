@@ -9,7 +9,7 @@ from aioshard.fetch.ranges import Wanted
 from aioshard.formats.base import Damaged, reason_of, unchanged
 from aioshard.index.lookup import Read, Share, keep_going, read_all
 from aioshard.index.rows import LineFraming, misfit
-from aioshard.reading.columns import chooser
+from aioshard.reading.consume.columns import chooser
 from aioshard.reading.options import Settings
 from aioshard.table.layout import Layout
 

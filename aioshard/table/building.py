@@ -12,8 +12,8 @@ from aioshard.index.loading import SCANS_AT_ONCE, pooled, scan
 from aioshard.index.sidecars import Finder, IndexPlace
 from aioshard.protocols import AsyncSplitter
 from aioshard.reading.options import check_options
-from aioshard.reading.runtime import Runtime
 from aioshard.resolve import check_spec, resolve
+from aioshard.resources import Resources
 from aioshard.shard import Shard, pinned
 from aioshard.specs.manifest import Spec
 from aioshard.table.opening import framing_of
@@ -24,7 +24,7 @@ _BY_NAME["8b"] = _BY_NAME["lineidx.8b"]
 
 
 async def build_index(
-    runtime: Runtime,
+    resources: Resources,
     spec: Spec,
     kind: str,
     target: Path | None,
@@ -36,7 +36,7 @@ async def build_index(
     place = IndexPlace.by_name(None if target is None else os.fspath(target))
 
     async def work() -> list[str]:
-        finder = runtime.fetcher(Finder)
+        finder = resources.fetcher(Finder)
         shards = list(dict.fromkeys(await resolve(spec, finder)))
         framing = await framing_of(finder, shards, given)
         place.check(shards)
@@ -56,13 +56,13 @@ async def build_index(
             shard, urls = item
             starts = await scan(finder, framing.format, pinned(shard))
             for url, each in urls.items():
-                data = await runtime.threads.io.run(each.dump, starts, shard.size or 0)
+                data = await resources.threads.io.run(each.dump, starts, shard.size or 0)
                 await finder.put(url, data, overwrite=overwrite)
 
         await pooled(build, list(zip(shards, targets, strict=True)), SCANS_AT_ONCE)
         return written
 
-    return await runtime.scope.run(work)
+    return await resources.scope.run(work)
 
 
 def _targets(

@@ -8,10 +8,10 @@ from aioshard.fetch import Counters
 from aioshard.fetch.ranges import RangeReader
 from aioshard.index.selection import Boundaries
 from aioshard.index.sidecars import Finder
+from aioshard.reading.consume.provider import Stats, stats_of
 from aioshard.reading.options import ReadOptions, check_options
-from aioshard.reading.runtime import Runtime
-from aioshard.reading.scope import Scope
-from aioshard.reading.supply import Stats, stats_of
+from aioshard.resources import Resources
+from aioshard.runtime.scope import Scope
 from aioshard.shard import Shard
 from aioshard.specs.manifest import Spec
 from aioshard.table.access import Access
@@ -25,9 +25,9 @@ from aioshard.urls import redact
 class Connection:
     """A table's use of one client: its scope, its requests and their counts."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-        self.scope = runtime.new_scope()
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
+        self.scope = resources.new_scope()
         self.counters = Counters()
         self.is_started = False
 
@@ -38,8 +38,8 @@ class Connection:
         """On the event loop, before any row is read."""
         if not self.is_started:
             self.scope.start()
-            self._finder = finder = self.runtime.fetcher(Finder, self.counters)
-            self.ranges = RangeReader(finder, self.scope.tasks, self.runtime.threads.io)
+            self._finder = finder = self.resources.fetcher(Finder, self.counters)
+            self.ranges = RangeReader(finder, self.scope.tasks, self.resources.threads.io)
             self.is_started = True
 
     async def open(self, spec: Spec, settings: TableSettings) -> Layout:
@@ -101,4 +101,4 @@ class TableBase:
         settings = check_options(
             cast(ReadOptions, {**options, "transform": self._access.transform})
         )
-        return RowSession(connection.runtime, Scope(connection.scope), self._access, settings)
+        return RowSession(connection.resources, Scope(connection.scope), self._access, settings)

@@ -44,7 +44,7 @@ NO_ROWS = Rows()
 def local_rows(access: Access, connection: Connection) -> Rows:
     layout = access.layout
     if isinstance(layout.framing, LineFraming) and len(layout.files) == 1:
-        found = [connection.runtime.stores.of(shard.url).source for shard in layout.shards]
+        found = [connection.resources.stores.of(shard.url).source for shard in layout.shards]
         if isinstance(source := found[0], LocalSource) and all(each is source for each in found):
             rows = _LocalRows(access, layout.framing, source, connection)
             connection.scope.stopping.subscribe(rows.close)

@@ -19,7 +19,7 @@ from aioshard.index.offsets import Offsets
 from aioshard.index.rows import Framing, framing_for
 from aioshard.index.sidecars import Finder, Found, IndexPlace, find_indexes
 from aioshard.protocols import AsyncSplitter
-from aioshard.reading.foreign import built_in
+from aioshard.reading.produce.foreign import built_in
 from aioshard.resolve import resolve
 from aioshard.resolve.listing import each
 from aioshard.resolve.places import Places

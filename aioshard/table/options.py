@@ -8,9 +8,9 @@ from typing import Any, Literal, TypedDict
 from aioshard.arguments import one_of
 from aioshard.index.rows import framing_for
 from aioshard.protocols import AsyncSplitter
-from aioshard.reading.columns import chooser
-from aioshard.reading.foreign import built_in
+from aioshard.reading.consume.columns import chooser
 from aioshard.reading.options import Column, ReadOptions, Settings, check_options
+from aioshard.reading.produce.foreign import built_in
 
 Path = str | os.PathLike[str]
 

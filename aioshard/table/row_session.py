@@ -12,18 +12,18 @@ from aioshard.errors import UnavailableError
 from aioshard.fetch import Fetcher
 from aioshard.fetch.ranges import RangeReader
 from aioshard.formats.base import Decode
-from aioshard.plan.dealing import Even
+from aioshard.plan.assignment import Even
 from aioshard.plan.progress import Cursor, Progress
 from aioshard.plan.rows import RowSchedule, advanced
 from aioshard.plan.schedule import Step
 from aioshard.plan.state import Saved, StateFormat, fingerprint
 from aioshard.reading.blocks import Block
-from aioshard.reading.decoding import Decoder
-from aioshard.reading.hosting import Hosted
+from aioshard.reading.consume.decoding import Decoder
 from aioshard.reading.options import Settings
+from aioshard.reading.pipeline import Hosted
 from aioshard.reading.planning import Plan
-from aioshard.reading.runtime import Runtime
-from aioshard.reading.scope import Scope
+from aioshard.resources import Resources
+from aioshard.runtime.scope import Scope
 from aioshard.shard import Position
 from aioshard.table.access import Access
 
@@ -88,8 +88,10 @@ class _Coming(NamedTuple):
 
 
 class RowSession(Hosted):
-    def __init__(self, runtime: Runtime, scope: Scope, access: Access, settings: Settings) -> None:
-        super().__init__(runtime, scope, settings)
+    def __init__(
+        self, resources: Resources, scope: Scope, access: Access, settings: Settings
+    ) -> None:
+        super().__init__(resources, scope, settings)
         self._access = access
         self.shards = access.layout.shards
         self.held = 0
@@ -106,7 +108,7 @@ class RowSession(Hosted):
         states = StateFormat("table reader", schedule, data, options)
         plan = Plan(schedule, states, states.load(settings.state))
         self._begin((plan, plan), Decoder(settings, None, None))
-        budget = self._runtime.budget
+        budget = self._resources.budget
         budget.join(self)
         try:
             await self._pump(schedule)
@@ -115,9 +117,12 @@ class RowSession(Hosted):
             budget.leave(self)
 
     async def _pump(self, schedule: RowSchedule) -> None:
-        layout, budget = self._access.layout, self._runtime.budget
-        fetcher = self._runtime.fetcher(Fetcher, self._counters)
-        ranges, channel = RangeReader(fetcher, self.tasks, self._runtime.threads.io), self._channel
+        layout, budget = self._access.layout, self._resources.budget
+        fetcher = self._resources.fetcher(Fetcher, self._counters)
+        ranges, channel = (
+            RangeReader(fetcher, self.tasks, self._resources.threads.io),
+            self._channel,
+        )
         stored = sum(each.shard.size or 0 for file in layout.files for each in file)
         row_size = 64 + stored // max(1, layout.firsts[-1])
         most = _MOST_SCATTERED_ROWS if schedule.order.shuffle else _MOST_ADJACENT_ROWS

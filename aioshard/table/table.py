@@ -7,14 +7,14 @@ from typing import Any, Generic, Self, SupportsIndex, TypeVar, Unpack
 
 from aioshard.fetch.ranges import Wanted
 from aioshard.reading.reader import Reader
-from aioshard.reading.runtime import Runtime
 from aioshard.resolve import check_spec
+from aioshard.resources import Resources
+from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Position
 from aioshard.specs.manifest import Spec
 from aioshard.table.core import Connection, TableBase
 from aioshard.table.options import TableOptions, check_table_options
 from aioshard.table.row_session import RowOptions
-from aioshard.tasks import Turns
 
 T = TypeVar("T")
 
@@ -25,12 +25,12 @@ class Table(TableBase, Generic[T]):
     Any number of tasks may use it at once, and their neighbouring rows share requests.
     """
 
-    def __init__(self, runtime: Runtime, spec: Spec, options: TableOptions) -> None:
+    def __init__(self, resources: Resources, spec: Spec, options: TableOptions) -> None:
         self._spec = check_spec(spec)
         self._settings = check_table_options(options)
-        self._connection = connection = Connection(runtime)
+        self._connection = connection = Connection(resources)
         self._opening = asyncio.Lock()
-        self._turns = Turns()
+        self._timeslice = Timeslice()
         connection.scope.stopping.subscribe(weakref.finalize(self, connection.scope.close).detach)
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -60,9 +60,9 @@ class Table(TableBase, Generic[T]):
     async def get_many(self, indices: Iterable[SupportsIndex]) -> list[T]:
         """The rows in the order asked, fetched concurrently."""
         self._check()
-        records = await self._access.records(indices, self._read, self._turns.share)
+        records = await self._access.records(indices, self._read, self._timeslice.yield_if_due)
         if (transform := self._access.transform) is not None:
-            threads = self._connection.runtime.threads.functions
+            threads = self._connection.resources.threads.functions
             records = await threads.run(lambda: [transform(record) for record in records])
         self._delivered += len(records)
         return records

@@ -9,11 +9,11 @@ from aioshard import sync
 from aioshard.arguments import byte_size, whole_number
 from aioshard.client import OpenOptions, divide_options
 from aioshard.errors import SpecError, StateError
-from aioshard.plan.dealing import Even
+from aioshard.plan.assignment import Even
 from aioshard.plan.state import Saved
-from aioshard.reading.mixing import CommonSeed, Until
-from aioshard.reading.runtime import DEFAULT_MEMORY
+from aioshard.reading.mix import CommonSeed, Until
 from aioshard.resolve import check_spec
+from aioshard.resources import DEFAULT_MEMORY
 from aioshard.shard import Shard
 from aioshard.specs.manifest import Spec
 from aioshard.specs.origins import is_pipe

@@ -11,7 +11,8 @@ from aioshard.errors import AioshardError
 from aioshard.fetch import Fetcher
 from aioshard.formats.compressors import COMPRESSORS, Compressor
 from aioshard.protocols import Upload, UploadingSource
-from aioshard.tasks import Tasks, Threads
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.writing.room import PART_SIZE
 from aioshard.writing.spool import Spool
 

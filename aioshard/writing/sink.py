@@ -12,10 +12,10 @@ from aioshard.formats.tar import Tar
 from aioshard.index.loading import pooled
 from aioshard.index.sidecars import Finder
 from aioshard.protocols import UploadingSource
-from aioshard.reading.runtime import Runtime
-from aioshard.reading.waiting import call_from_anywhere
+from aioshard.resources import Resources
+from aioshard.runtime.signals import call_from_anywhere
+from aioshard.runtime.tasks import Tasks
 from aioshard.shard import Shard
-from aioshard.tasks import Tasks
 from aioshard.urls import base_name
 from aioshard.writing.dealing import Chunk, Ending, Ready
 from aioshard.writing.output import Means, Output
@@ -43,10 +43,10 @@ class _Lane:
 
 
 class Sink:
-    def __init__(self, runtime: Runtime, target: Target) -> None:
+    def __init__(self, resources: Resources, target: Target) -> None:
         self.published: dict[int, Shard] = {}
-        self.scope = runtime.new_scope()
-        self._runtime = runtime
+        self.scope = resources.new_scope()
+        self._resources = resources
         self._target = target
         self._careful = Tasks()
         self._publishing: set[asyncio.Task[None]] = set()
@@ -62,11 +62,11 @@ class Sink:
         self.scope.check_open("writer")
 
     async def start(self) -> None:
-        runtime = self._runtime
+        resources = self._resources
         self.check()
         self.scope.start()
-        self._finder = runtime.fetcher(Finder)
-        self._room = Room.enter(runtime.budget)
+        self._finder = resources.fetcher(Finder)
+        self._room = Room.enter(resources.budget)
         self._folder = SpoolFolder(self._room)
         self.scope.exits.push_async_callback(self._end)
         await self._until(self._spawn(self._prepare()))
@@ -134,12 +134,12 @@ class Sink:
         source = finder.check_writable(names.url(0))
         if not isinstance(source, UploadingSource):
             raise SpecError("shards cannot be written to this store", url=names.url(0))
-        threads, slots = self._runtime.threads.io, self._room.slots
+        threads, slots = self._resources.threads.io, self._room.slots
         self._means = Means(finder, source, threads, slots, self._spawn, self._careful)
         self._site = await survey(finder, self._target)
 
     def _new_lane(self, number: int) -> _Lane:
-        target, threads = self._target, self._runtime.threads.io
+        target, threads = self._target, self._resources.threads.io
         spool, raw = (Spool(self._folder, f"{number}{part}", threads) for part in ("", ".raw"))
         # Each open shard's compressor takes memory. Streaming tar readers need a single member.
         crowded = (
@@ -191,7 +191,7 @@ class Sink:
             output.url, size=output.size, name=name, records=ending.records
         )
         if target.index is not None:
-            data = await self._runtime.threads.io.run(target.index.dump, lane.starts, output.size)
+            data = await self._resources.threads.io.run(target.index.dump, lane.starts, output.size)
             await finder.put(self._site.index_of(output.url, target.index), data, overwrite=True)
         del self._lanes[number]
         self._changed.set()
@@ -210,5 +210,5 @@ class Sink:
             await self._careful.aclose()
             self._lanes.clear()
             self._room.queued -= self._queued
-            self._room.leave(self._runtime.budget)
-            await self._runtime.threads.io.run(self._folder.remove)
+            self._room.leave(self._resources.budget)
+            await self._resources.threads.io.run(self._folder.remove)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aioshard.errors import UnavailableError
-from aioshard.tasks import Threads
+from aioshard.runtime.threads import Threads
 from aioshard.writing.room import Room
 
 

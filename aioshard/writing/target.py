@@ -16,7 +16,7 @@ from aioshard.formats.compressors import COMPRESSORS
 from aioshard.formats.registry import format_named
 from aioshard.index.kinds import KINDS, Kind
 from aioshard.protocols import AsyncSplitter
-from aioshard.reading.foreign import built_in
+from aioshard.reading.produce.foreign import built_in
 from aioshard.resolve.places import Places
 from aioshard.shard import Shard
 from aioshard.specs import expand, parse

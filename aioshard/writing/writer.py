@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, Generator, Iterable
 from contextlib import suppress
 from typing import Any, Self
 
-from aioshard.reading.runtime import Runtime
+from aioshard.resources import Resources
 from aioshard.shard import Shard
 from aioshard.writing.dealing import Dealer
 from aioshard.writing.sink import Sink
@@ -19,10 +19,10 @@ class Writer:
     An exception, `abort` or dropping the writer discards whatever is unpublished.
     """
 
-    def __init__(self, runtime: Runtime, spec: Name, options: WriteOptions) -> None:
+    def __init__(self, resources: Resources, spec: Name, options: WriteOptions) -> None:
         self._target = target = check_target(spec, options)
-        self._dealer = Dealer(target, runtime.budget.share // 8)
-        self._sink = sink = Sink(runtime, target)
+        self._dealer = Dealer(target, resources.budget.share // 8)
+        self._sink = sink = Sink(resources, target)
         self._turn = asyncio.Lock()
         self._open = self._finished = False
         self._is_over = False  # Published or given up. After a failure, closing again raises again.

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 import aioshard
 from tests.benchmarks.report import report_rows
-from tests.carbon_writer import numeric_file
+from tests.formats.carbon_writer import numeric_file
 
 TARGET = 0.3
 CODECS = ("snappy", "zstd", "gzip")

@@ -16,7 +16,7 @@ from statistics import median
 from aioshard.compat.sagemaker import LineSplitter, MultiRecordStrategy, RecordIOSplitter
 from aioshard.compat.tsv import CompositeTSVFile, TSVFile
 from tests.benchmarks.report import report_rows
-from tests.framing import sagemaker
+from tests.formats.framing import sagemaker
 
 TURNS = 7
 WIDTHS = {"60 B": 60, "4 KB": 4000}

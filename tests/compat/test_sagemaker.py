@@ -18,7 +18,7 @@ from aioshard.compat.sagemaker import (
     get_data_source_instance,
     get_splitter_instance,
 )
-from tests import framing
+from tests.formats import framing
 from tests.servers import need_package
 from tests.support import write
 

@@ -8,7 +8,7 @@ import struct
 import zlib
 from itertools import accumulate
 
-from tests import framing
+from tests.formats import framing
 from tests.support import DATA, write
 
 COUNTS = (130, 0, 57, 1, 211, 90, 33, 164, 12, 75, 48)  # More shards than the smallest group.

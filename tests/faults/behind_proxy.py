@@ -65,7 +65,7 @@ def is_download(request):
 
 
 def served(store, endpoint, *, delete, keys, at_once=64):
-    """A store of `tests.stores`, with `delete(key)`, and `keys(folder)` for all that is in one.
+    """A store of `STORES`, with `delete(key)`, and `keys(folder)` for all that is in one.
 
     Its server gets at most `at_once` requests at a time.
     """

@@ -29,31 +29,31 @@ pytestmark = pytest.mark.anyio
 SITUATIONS = {
     # Processes
     "A process forks after reading, and both go on": [
-        "test_sync.py::test_after_fork_the_child_reconnects_and_the_parent_is_undisturbed",
-        "test_table.py::test_a_sync_table_in_forked_and_spawned_workers",
+        "sync/test_sync.py::test_after_fork_the_child_reconnects_and_the_parent_is_undisturbed",
+        "table/test_table.py::test_a_sync_table_in_forked_and_spawned_workers",
     ],
     "A script takes one Parquet record and ends": [
-        "test_parquet.py::test_a_script_that_takes_one_record_and_ends",
+        "formats/test_parquet.py::test_a_script_that_takes_one_record_and_ends",
     ],
     "A reader is used after its client has closed": [
-        "test_reader.py::test_a_reader_fails_at_once_after_its_client_closes",
+        "reading/test_reader.py::test_a_reader_fails_at_once_after_its_client_closes",
     ],
     # Ranks and resuming
     "One tar shard, eight ranks": ["test_eight_ranks_share_one_tar_shard"],
     "101 indexed rows, eight ranks, `even`": [
         "test_eight_ranks_get_even_shares_of_101_rows",
-        "test_order.py::test_even_needs_counts_that_are_right",
+        "reading/test_order.py::test_even_needs_counts_that_are_right",
     ],
     "Two ranks of three loader workers": [
-        "test_torch.py::test_each_record_comes_once_across_ranks_and_workers",
+        "torch/test_torch.py::test_each_record_comes_once_across_ranks_and_workers",
     ],
-    "Save and resume twice, shuffled": ["test_order.py::test_resuming_at_every_position"],
+    "Save and resume twice, shuffled": ["reading/test_order.py::test_resuming_at_every_position"],
     "Resume three batches before an epoch's end": ["test_resuming_near_the_end_of_an_epoch"],
     "Save just after an epoch's last record": ["test_resuming_at_the_end_of_an_epoch"],
     # The network
     "The connection drops twenty times in a gzip shard": [
         "test_twenty_drops_within_one_gzip_shard",
-        "test_fetching.py::test_a_lasting_outage_is_never_skipped",
+        "fetch/test_fetching.py::test_a_lasting_outage_is_never_skipped",
     ],
     "A token expires with fifty requests waiting": [
         "faults/test_warm_connections.py::test_a_token_that_expires_is_asked_for_once",
@@ -63,12 +63,12 @@ SITUATIONS = {
     "The store throttles reads or uploads": [
         "faults/test_reading.py::test_a_passing_fault_changes_no_record",
         "faults/test_writing.py::test_each_step_fails_once",
-        "test_fetching.py::test_concurrency_falls_when_the_store_throttles",
-        "test_hedging.py::test_none_while_the_store_throttles",
+        "fetch/test_fetching.py::test_concurrency_falls_when_the_store_throttles",
+        "fetch/test_hedging.py::test_none_while_the_store_throttles",
     ],
     "A ranged request gets 200 and the whole file": [
-        "test_fetching.py::test_a_store_that_ignores_ranges_is_read_in_one_pass",
-        "test_table.py::test_a_replaced_shard_or_an_ignored_range_gives_no_wrong_row",
+        "fetch/test_fetching.py::test_a_store_that_ignores_ranges_is_read_in_one_pass",
+        "table/test_table.py::test_a_replaced_shard_or_an_ignored_range_gives_no_wrong_row",
     ],
     "A shard is replaced after listing, or between ranges": [
         "test_a_shard_replaced_after_listing",
@@ -86,10 +86,10 @@ SITUATIONS = {
     # The cache
     "Eight processes start one shard at staggered times": ["test_eight_processes_fill_one_cache"],
     "Two shards have one name and size": [
-        "test_cache.py::test_other_versions_names_and_stores_have_other_blocks",
+        "fetch/test_cache.py::test_other_versions_names_and_stores_have_other_blocks",
     ],
     "The cache's folder holds the user's shards": [
-        "test_cache.py::test_a_set_larger_than_the_cache_still_hits_and_the_user_s_files_stay",
+        "fetch/test_cache.py::test_a_set_larger_than_the_cache_still_hits_and_the_user_s_files_stay",
     ],
 }
 

@@ -1,7 +1,7 @@
 """CarbonData files, and the deltas that delete their rows."""
 
 from aioshard import AioshardError
-from tests.carbon import decode
+from tests.formats.carbon import decode
 from tests.fuzz.inputs import choose, numbered
 from tests.support import DATA
 

@@ -2,7 +2,7 @@
 
 from aioshard import Shard, SplitContext
 from aioshard.formats import ByteLines, Csv, Jsonl, RecordIO, Tar, Text, TFRecord, Tsv, Whole
-from tests import framing
+from tests.formats import framing
 from tests.fuzz.inputs import choose, collect, finish, numbered, small_chunks
 from tests.support import DATA
 

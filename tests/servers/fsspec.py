@@ -11,7 +11,7 @@ import pytest
 
 from tests.servers import SCRIPTS, need, need_package
 from tests.servers.logins import PASSWORD, USER
-from tests.stores import in_folder
+from tests.servers.stores import in_folder
 
 # Keeps paramiko from the keys of whoever runs the tests.
 NO_KEYS = {"look_for_keys": False, "allow_agent": False}

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
+from aioshard.runtime.threads import Threads
 from aioshard.sources import Sources
-from aioshard.tasks import Threads
 from tests.sources.scripted import Server
 
 

@@ -12,7 +12,7 @@ from aioshard import AccessError, NotFoundError, Shard, UnavailableError
 from aioshard.errors import RangeIgnoredError
 from aioshard.testing import check_source
 from aioshard.testing.conformance import leaks
-from tests.stores import SLOW, STORES, Plugin
+from tests.servers.stores import SLOW, STORES, Plugin
 
 pytestmark = pytest.mark.anyio
 

@@ -10,8 +10,8 @@ import pytest
 
 import aioshard
 from aioshard import AccessError, ExistsError, NotFoundError, SpecError, UnavailableError
+from aioshard.runtime.threads import Threads
 from aioshard.sources.local import LocalSource
-from aioshard.tasks import Threads
 from tests.sources.scripted import LINES, everything_in, joined, reply, s3_error
 from tests.sources.test_s3 import NAMES, options_for
 

@@ -4,8 +4,8 @@ import pytest
 
 import aioshard
 from aioshard import Shard, SpecError
+from aioshard.runtime.threads import Threads
 from aioshard.sources import Sources
-from aioshard.tasks import Threads
 from tests.sources.scripted import LINES, everything_in, read, stored
 
 pytestmark = pytest.mark.anyio

@@ -11,6 +11,8 @@ from wsgiref.handlers import format_date_time
 
 from aioshard.arguments import KIB
 from aioshard.errors import AccessError, AioshardError, SpecError, UnavailableError
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.sources.azure.identity import Identity
 from aioshard.sources.azure.names import Place
 from aioshard.sources.azure.settings import Settings
@@ -19,7 +21,6 @@ from aioshard.sources.shared import Token
 from aioshard.sources.tokens import Lease, send_with
 from aioshard.sources.wire.replies import Reply, read_all, refusal
 from aioshard.sources.wire.service import Service, escape, query_of
-from aioshard.tasks import Tasks, Threads
 from aioshard.urls import is_web
 
 # Listings of this version mark folders, and escape the names that XML cannot hold.

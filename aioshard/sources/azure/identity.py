@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from aioshard.errors import AccessError, AioshardError, UnavailableError, missing_extra
-from aioshard.tasks import Threads
+from aioshard.runtime.threads import Threads
 
 _SCOPE = "https://storage.azure.com/.default"
 # By name, since a caller's credential needs none of Azure's packages.

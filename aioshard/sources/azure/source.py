@@ -4,6 +4,8 @@ from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Any
 
 from aioshard.errors import AccessError, AioshardError, NotFoundError, not_a_target
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.azure import uploads
 from aioshard.sources.azure.account import Account, Call, code_of, failure
@@ -14,7 +16,6 @@ from aioshard.sources.paging import MAX_PAGE, scan_pages
 from aioshard.sources.wire.ranges import ANSWERS, read_range
 from aioshard.sources.wire.replies import Reply, malformed, read_all
 from aioshard.sources.wire.service import Service
-from aioshard.tasks import Tasks, Threads
 from aioshard.urls import is_web
 
 

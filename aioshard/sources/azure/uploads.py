@@ -4,12 +4,12 @@ import base64
 import secrets
 
 from aioshard.errors import ChangedError, ExistsError, name_taken
+from aioshard.runtime.threads import Threads
 from aioshard.sources.azure.account import Account, Call, code_of, failure
 from aioshard.sources.azure.names import Place
 from aioshard.sources.paging import MAX_PAGE
 from aioshard.sources.wire.replies import read_all
 from aioshard.sources.wire.service import content_md5
-from aioshard.tasks import Threads
 
 
 async def put(account: Account, threads: Threads, call: Call, *, overwrite: bool) -> None:

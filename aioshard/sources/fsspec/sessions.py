@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from fsspec.implementations.ftp import FTPFileSystem
 
-from aioshard.tasks import Threads
+from aioshard.runtime.threads import Threads
 
 T = TypeVar("T")
 Info = dict[str, Any]

@@ -7,11 +7,12 @@ from typing import Any
 
 from aioshard.arguments import KIB
 from aioshard.errors import NotFoundError, SpecError
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.sources.gcs.identity import DEFAULT, token_for
 from aioshard.sources.tokens import send_with
 from aioshard.sources.wire.replies import Reply, read_all, refusal
 from aioshard.sources.wire.service import Endpoint, Service, escape, query_of
-from aioshard.tasks import Tasks, Threads
 
 _URL = re.compile(r"\w+://([\w.-]+)(?:/(.*))?", re.ASCII | re.DOTALL)
 _REASON = re.compile(rb'"reason": ?"(\w{1,64})"')

@@ -9,9 +9,10 @@ from functools import partial
 from typing import Any
 
 from aioshard.errors import AccessError, AioshardError, UnavailableError, missing_extra
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.sources.shared import Token
 from aioshard.sources.tokens import Lease
-from aioshard.tasks import Tasks, Threads
 
 DEFAULT = "google_default"
 _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from aioshard.errors import not_a_target
+from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.gcs import uploads
 from aioshard.sources.gcs.api import Api, bucket_path, object_path, split_url
@@ -13,7 +14,6 @@ from aioshard.sources.gcs.objects import FIELDS, Page, decode, describe
 from aioshard.sources.paging import scan_pages
 from aioshard.sources.wire.ranges import ANSWERS, read_range
 from aioshard.sources.wire.replies import Reply
-from aioshard.tasks import Threads
 
 
 class GcsSource:

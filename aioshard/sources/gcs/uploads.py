@@ -10,10 +10,10 @@ from fastcrc import crc32
 
 from aioshard.arguments import KIB
 from aioshard.errors import AccessError, ChangedError, NotFoundError, UnavailableError, name_taken
+from aioshard.runtime.threads import Threads
 from aioshard.sources.gcs.api import Api, bucket_path, split_url
 from aioshard.sources.gcs.objects import describe
 from aioshard.sources.wire.replies import malformed
-from aioshard.tasks import Threads
 
 # All of a session's requests but its last hold a multiple of this.
 _QUANTUM = 256 * KIB

@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 
 from aioshard.arguments import MIB
 from aioshard.errors import AioshardError, NotFoundError, SpecError, UnavailableError
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard, changed, check_unchanged
 from aioshard.sources.hdfs.drafts import Draft
 from aioshard.sources.hdfs.failures import LoginError
 from aioshard.sources.shared import Issued, Token
 from aioshard.sources.wire.replies import cut_short
-from aioshard.tasks import Tasks, Threads
 
 T = TypeVar("T")
 

@@ -12,6 +12,7 @@ from xml.sax.saxutils import escape
 
 from aioshard.arguments import MIB
 from aioshard.errors import ExistsError, NotFoundError, RangeIgnoredError, SpecError
+from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.hdfs.children import Child
 from aioshard.sources.hdfs.complaints import command_failure
@@ -20,7 +21,6 @@ from aioshard.sources.hdfs.names import entry
 from aioshard.sources.hdfs.rpc import RpcSource
 from aioshard.sources.shared import Issued
 from aioshard.sources.wire.replies import malformed
-from aioshard.tasks import Threads
 
 _BUSY = 4  # JVMs that are at work.
 _READERS = 16  # JVMs that are reading, most of them paused until their bytes are wanted.

@@ -10,6 +10,7 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from aioshard.errors import AioshardError, NotFoundError, SpecError, UnavailableError
+from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.hdfs import worker
 from aioshard.sources.hdfs.children import Child, hang_up, socket_pair
@@ -17,7 +18,6 @@ from aioshard.sources.hdfs.failures import failure, precise
 from aioshard.sources.hdfs.names import entry
 from aioshard.sources.hdfs.rpc import RpcSource
 from aioshard.sources.shared import Issued
-from aioshard.tasks import Threads
 
 _JAVA_CLASS = re.compile(r"\b(?:java|javax|org\.apache)\.[\w.$]*(?:Exception|InvalidToken)\b")
 _AS_JAVA = {

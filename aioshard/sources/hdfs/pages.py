@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from aioshard.errors import AccessError, NotFoundError, SpecError
+from aioshard.runtime.tasks import gather
 from aioshard.shard import Directory, Shard
 from aioshard.sources.documents import Size, parse_json
 from aioshard.sources.hdfs.names import entry, is_hidden
 from aioshard.sources.wire.replies import malformed
-from aioshard.tasks import gather
 
 Get = Callable[[str, str, Mapping[str, Any]], Awaitable[bytes]]
 Entries = list[Shard | Directory]

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from aioshard.errors import AccessError, SpecError, missing_extra
+from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.hdfs.base import HdfsSource
 from aioshard.sources.hdfs.identity import Identity
 from aioshard.sources.hdfs.names import Place, is_hidden, locate
 from aioshard.sources.shared import Issued, Shared
-from aioshard.tasks import Threads
 
 _FOLDERS_AT_ONCE = 200
 

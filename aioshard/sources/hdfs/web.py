@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import SplitResult, parse_qsl, quote, urlencode, urlsplit
 
 from aioshard.errors import AccessError, NotFoundError, SpecError, UnavailableError
+from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.hdfs import direct, pages
 from aioshard.sources.hdfs.base import HdfsSource
@@ -25,7 +26,6 @@ from aioshard.sources.shared import Issued, Shared
 from aioshard.sources.wire.pool import Pool
 from aioshard.sources.wire.replies import read_all
 from aioshard.sources.wire.tls import make_context
-from aioshard.tasks import Threads
 
 if TYPE_CHECKING:
     from aioshard.sources.hdfs.calls import Call

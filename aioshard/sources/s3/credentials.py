@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from aioshard.errors import AccessError, AioshardError, UnavailableError
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.sources.s3.quiet import filter_sdk_loggers, quietly
 from aioshard.sources.s3.signing import Keys
 from aioshard.sources.shared import Shared, Token
-from aioshard.tasks import Tasks, Threads
 
 # Seconds between asking botocore, which renews keys at least ten minutes before they expire.
 _RECHECK = 30.0

@@ -16,6 +16,8 @@ from urllib.parse import urlsplit
 
 from aioshard.arguments import KIB
 from aioshard.errors import SpecError
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.sources.s3.calls import Call
 from aioshard.sources.s3.credentials import Credentials
 from aioshard.sources.s3.direct import find_proxy
@@ -24,7 +26,6 @@ from aioshard.sources.s3.settings import Settings
 from aioshard.sources.shared import Shared
 from aioshard.sources.wire.general import General
 from aioshard.sources.wire.replies import Reply, malformed, read_all
-from aioshard.tasks import Tasks, Threads
 
 # Bytes of an error's body that are worth reading.
 MAX_ERROR = 64 * KIB

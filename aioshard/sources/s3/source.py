@@ -8,6 +8,8 @@ from typing import Any
 
 from aioshard.errors import AioshardError
 from aioshard.protocols import After, Flight, Receiver, Upload
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.paging import MAX_PAGE, scan_pages
 from aioshard.sources.s3 import direct, uploads
@@ -25,7 +27,6 @@ from aioshard.sources.wire.pool import Pool
 from aioshard.sources.wire.ranges import ANSWERS, describe, range_headers, read_range
 from aioshard.sources.wire.replies import Reply, malformed, read_all, refusal
 from aioshard.sources.wire.tls import make_context
-from aioshard.tasks import Tasks, Threads
 
 _REGION = re.compile(rb"<Region>([\w-]{1,63})</Region>")
 # Times in a row that the SDK succeeds where the fast path failed, before a bucket stays with it.

@@ -15,11 +15,11 @@ from aioshard.errors import (
     name_taken,
     not_a_target,
 )
+from aioshard.runtime.threads import Threads
 from aioshard.sources.s3.calls import Call, error_code, split_url
 from aioshard.sources.s3.sdk import MAX_ERROR
 from aioshard.sources.wire.replies import Reply, malformed, read_all, refusal
 from aioshard.sources.wire.service import content_md5
-from aioshard.tasks import Threads
 
 # The statuses that a write interprets itself.
 ANSWERS = frozenset({200, 201, 204, 409, 412, 501})

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from aioshard.errors import AioshardError, SpecError
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.sources.shared import Shared
 from aioshard.sources.wire.pool import IDLE_SECONDS
 from aioshard.sources.wire.replies import Reply, cut_short, malformed, refusal, unreachable
-from aioshard.tasks import Tasks, Threads
 
 if TYPE_CHECKING:
     import aiohttp

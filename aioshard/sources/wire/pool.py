@@ -14,6 +14,8 @@ from functools import partial
 
 from aioshard.arguments import KIB
 from aioshard.errors import AioshardError
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.sources.descriptors import in_use
 from aioshard.sources.shared import Shared
 from aioshard.sources.wire.connection import RECEIVE, Connection
@@ -21,7 +23,6 @@ from aioshard.sources.wire.parsing import LeanReply
 from aioshard.sources.wire.poller import Poller
 from aioshard.sources.wire.replies import unreachable
 from aioshard.sources.wire.tls import Tls
-from aioshard.tasks import Tasks, Threads
 
 # Room for the TLS record that an earlier call left unfinished.
 _RECORD = 32 * KIB

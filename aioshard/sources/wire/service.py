@@ -9,13 +9,14 @@ from functools import partial
 from urllib.parse import quote, urlsplit
 
 from aioshard.errors import SpecError
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
 from aioshard.sources.shared import Shared
 from aioshard.sources.wire.general import General
 from aioshard.sources.wire.pool import Pool
 from aioshard.sources.wire.proxies import proxy_for
 from aioshard.sources.wire.replies import Reply
 from aioshard.sources.wire.tls import make_context
-from aioshard.tasks import Tasks, Threads
 
 _ENDPOINT = re.compile(
     r"https?://([\w.-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?(/[\w./~%-]*)?", re.ASCII | re.IGNORECASE

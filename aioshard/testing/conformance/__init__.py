@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from aioshard.protocols import AsyncSource
+from aioshard.runtime.threads import Threads
 from aioshard.sources import Sources
-from aioshard.tasks import Threads
 from aioshard.testing.conformance import checks, leaks
 from aioshard.testing.conformance.trial import Breach, PassedOver, Trial
 

@@ -66,7 +66,7 @@ def write_tar(path, texts):
 
 
 def write_tfrecord(path, texts):
-    from tests.framing import tfrecord
+    from tests.formats.framing import tfrecord
 
     path.write_bytes(tfrecord(map(str.encode, texts)))
 

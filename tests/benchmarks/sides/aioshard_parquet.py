@@ -12,8 +12,8 @@ for name in (
     "aioshard.formats.columnar.batches",
     "aioshard.formats.columnar.parquet",
     "aioshard.formats.columnar.unischema",
-    "aioshard.reading.columnar.planning",
-    "aioshard.reading.columnar.pump",
+    "aioshard.reading.produce.columnar.planning",
+    "aioshard.reading.produce.columnar.producer",
     "numpy.typing",
     "pyarrow.compute",
 ):

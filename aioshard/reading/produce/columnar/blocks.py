@@ -1,0 +1,174 @@
+"""Blocks whose frames are the rows of an Arrow table."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from aioshard.errors import LimitError
+from aioshard.formats.base import Decode
+from aioshard.formats.columnar.batches import concatenated
+from aioshard.formats.columnar.columns import Columns
+from aioshard.plan.epochs import Order
+from aioshard.plan.permutations import words
+from aioshard.plan.progress import Cursor, Mark, Progress
+from aioshard.plan.row_groups import Stretch
+from aioshard.plan.schedule import Schedule, Step
+from aioshard.reading.blocks import ArrowBlock
+from aioshard.shard import Position
+
+Numbers: TypeAlias = NDArray[np.int64]
+
+
+class Rows(ArrowBlock):
+    """Its frames are places in the table. Row `i` is the one at `places[i]` of the stretch."""
+
+    __slots__ = ("_firsts", "_places", "_slices")
+
+    def __init__(
+        self, step: Step, stretch: Stretch, table: pa.Table, places: range | Numbers, of: Columns
+    ) -> None:
+        super().__init__(step, table.get_total_buffer_size() or 1)
+        self.table, self.is_heavy, self.ends_step = table, of.is_heavy, False
+        self.decode = _decoder(table, of)
+        self._places = places
+        self._slices = stretch.slices
+        self._firsts = list(accumulate((each.rows for each in stretch.slices), initial=0))
+
+    def count(self) -> int:
+        return len(self._places)
+
+    def frames(self, low: int, high: int) -> list[Any]:
+        return list(range(low, high))
+
+    def decoder(self, index: int) -> Decode:
+        assert self.decode is not None
+        return self.decode
+
+    def position(self, index: int) -> Position:
+        place = int(self._places[index])
+        which = bisect_right(self._firsts, place) - 1
+        lane, _, first, low, _ = self._slices[which]
+        number = first + low + place - self._firsts[which]
+        return Position(self.step.pieces[lane].shard, None, number)
+
+
+def _decoder(table: pa.Table, columns: Columns) -> Decode:
+    return lambda frames: columns.to_rows(table.slice(frames[0], len(frames)))
+
+
+class StoredRows(Rows):
+    """What is owed of one group, which starts at `offset`."""
+
+    __slots__ = ("_offset", "_schedule", "_stretch")
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        step: Step,
+        stretch: Stretch,
+        offset: int,
+        table: pa.Table,
+        of: Columns,
+    ) -> None:
+        owed = stretch.owed
+        if len(owed) < table.num_rows:
+            table = table.take(np.arange(owed.start, owed.stop, owed.step))
+        super().__init__(step, stretch, table, owed, of)
+        self._schedule = schedule
+        self._stretch = stretch
+        self._offset = offset
+
+    def tracker(self) -> Callable[[int], Progress]:
+        schedule, step, offset, ends_step = self._schedule, self.step, self._offset, self.ends_step
+        [(_, _, first, low, _)], cursor, owed, _ = self._stretch
+
+        def progress(delivered: int) -> Progress:
+            if ends_step and delivered == len(owed):
+                return step.rest
+            place = owed[delivered - 1]
+            slot, marks = cursor.base + place, (Mark(None, first + low + place + 1),)
+            after = Cursor(slot + cursor.step, cursor.stop, cursor.step, slot + 1, marks)
+            return schedule.narrowed(step, offset).interrupted(after)
+
+        return progress
+
+
+class ShuffledRows(Rows):
+    """A window. Where a group was skipped as damaged, its table is `None`."""
+
+    __slots__ = ("_stretch", "_turns")
+
+    def __init__(
+        self,
+        order: Order,
+        step: Step,
+        stretch: Stretch,
+        tables: Sequence[pa.Table | None],
+        of: Columns,
+    ) -> None:
+        sizes, owed = [each.rows for each in stretch.slices], stretch.owed
+        key = ("rows", order.seed, *step.group[:3], stretch.cursor.base)
+        parts = None
+        if order.shuffle_parts is None:
+            places = _permutation(sum(sizes), key)
+        else:
+            places, parts = _by_parts(sizes, order.shuffle_parts, key)
+        turns: range | Numbers = range(len(owed))
+        rows = places = places[owed.start : owed.stop : owed.step]
+        if any(table is None for table in tables):
+            intact = np.repeat([table is not None for table in tables], sizes)
+            turns = np.flatnonzero(intact[places])
+            places = places[turns]
+            rows = (np.cumsum(intact) - 1)[places]
+        try:
+            table = concatenated([table for table in tables if table is not None]).take(rows)
+        except pa.ArrowException as error:
+            raise LimitError(
+                f"a window of these rows cannot be permuted ({error}); lower shuffle_buffer",
+                url=step.pieces[stretch.slices[0].lane].shard.url,
+            ) from error
+        super().__init__(step, stretch, table, places, of)
+        if parts is not None:
+            self.breaks = (np.flatnonzero(np.diff(parts[places])) + 1).tolist()
+        self._stretch = stretch
+        self._turns = turns
+
+    def tracker(self) -> Callable[[int], Progress]:
+        step, (_, cursor, _, following), turns = self.step, self._stretch, self._turns
+
+        def progress(delivered: int) -> Progress:
+            if delivered == len(turns):
+                return step.interrupted(following)
+            used = int(turns[delivered - 1]) + 1
+            return step.interrupted(cursor._replace(next=cursor.next + used * cursor.step))
+
+        return progress
+
+
+def _permutation(size: int, key: tuple[object, ...]) -> Numbers:
+    """Sorts numbers that all differ, so no version of NumPy can give another order."""
+    mask = np.uint64((1 << size.bit_length()) - 1)
+    numbers = np.frombuffer(words(size, *key), np.uint64)
+    numbers &= ~mask
+    numbers |= np.arange(size, dtype=np.uint64)
+    numbers.sort()
+    numbers &= mask
+    return numbers.view(np.int64)
+
+
+def _by_parts(sizes: list[int], count: int, key: tuple[object, ...]) -> tuple[Numbers, Numbers]:
+    """The places in their new order, and the part that each place belongs to."""
+    lengths = [
+        high - low
+        for size in sizes
+        for low, high in pairwise(
+            -(-n * size // min(count, size)) for n in range(min(count, size) + 1)
+        )
+    ]
+    parts = np.repeat(_permutation(len(lengths), key), lengths)
+    return np.argsort(parts, kind="stable"), parts

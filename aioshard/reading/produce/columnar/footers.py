@@ -1,0 +1,176 @@
+"""Opening columnar shards: their footers, and the columns that they all must have."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from aioshard.arguments import KIB, MIB
+from aioshard.errors import AccessError, CorruptError, NotFoundError, SpecError, UnavailableError
+from aioshard.fetch import Fetcher
+from aioshard.formats.columnar.columns import Columns, Fit
+from aioshard.formats.columnar.known import ColumnarFormat
+from aioshard.formats.columnar.partitions import partition_types, partitions_in
+from aioshard.formats.columnar.shape import Layout, Opening, Range
+from aioshard.formats.columnar.unischema import Field
+from aioshard.plan.row_groups import Groups
+from aioshard.reading.options import Settings
+from aioshard.reading.produce.columnar.sidecars import Deletions, find_unischema
+from aioshard.runtime.tasks import Tasks, gather
+from aioshard.runtime.threads import Threads
+from aioshard.shard import Shard, pinned
+
+_MOST_LOOKS = 16  # For a model, past shards that are empty or cannot be opened.
+_MOST_HELD = 256
+_MOST_BYTES_HELD = 48 * MIB
+_PARSED_SIZE = 3  # Times the bytes that were fetched for a footer.
+
+
+class Footer(NamedTuple):
+    shard: Shard
+    layout: Layout
+    groups: Groups
+    content: bytes | None
+    """The whole file, if it came with its footer."""
+
+
+class Opened(NamedTuple):
+    footer: Footer
+    fit: Fit
+
+
+class Footers:
+    def __init__(
+        self,
+        known: ColumnarFormat,
+        settings: Settings,
+        fetcher: Fetcher,
+        tasks: Tasks,
+        threads: Threads,
+    ) -> None:
+        self._format = known
+        self._settings = settings
+        self._fetcher = fetcher
+        self._tasks = tasks
+        self._threads = threads
+        self._held: OrderedDict[str, asyncio.Task[Footer]] = OrderedDict()
+        self._largest = 16 * KIB
+        self._unischema: dict[str, Field] = {}
+        self._partitions: dict[str, type] = {}
+        self.deletions = Deletions()
+        self.columns: Columns | None = None
+
+    @property
+    def room(self) -> int:
+        """How many footers may be held. They are outside the budget, and in proportion to it."""
+        size = min(_MOST_BYTES_HELD, self._fetcher.budget.share // 4)
+        return max(2, min(_MOST_HELD, size // (_PARSED_SIZE * self._largest)))
+
+    async def begin(self, shards: Sequence[Shard]) -> None:
+        """Take the first shard that has rows as the model, so that every rank objects alike."""
+        if not shards:
+            return
+        unischema = self._tasks.spawn(find_unischema(self._fetcher, self._threads, shards[0]))
+        await self._threads.run(self._format._load)
+        await self.deletions.find(self._fetcher, shards, self._format)
+        self.fetch(shards[0])
+        self._partitions = await self._threads.run(partition_types, (s.name for s in shards))
+        self._unischema = await unischema
+        if self._partitions or (self._unischema and partitions_in(shards[0].url)):
+            # The first scalar imports pandas, which would hold the loop for half a second.
+            await self._threads.run(pa.scalar, 0)
+        empty = None
+        # Spark leaves many files without rows, and they are the smallest.
+        smallest = min(shard.size or 0 for shard in shards)
+        firsts = dict.fromkeys(
+            [*shards[:_MOST_LOOKS], *islice((s for s in shards if (s.size or 0) > smallest), 1)]
+        )
+        for shard in firsts:
+            try:
+                footer = await asyncio.shield(self.fetch(shard))
+            except (CorruptError, NotFoundError, AccessError):
+                continue  # Whoever reads it reports that, in its turn.
+            if footer.groups.firsts[-1]:
+                self._model(footer)
+                return
+            empty = empty or footer
+        if empty:
+            self._model(empty)
+
+    async def counted(self, shards: Sequence[Shard]) -> list[Shard]:
+        result = list(shards)
+        left = (index for index, shard in enumerate(shards) if shard.records is None)
+
+        async def count() -> None:
+            for index in left:
+                footer = await asyncio.shield(self.fetch(shards[index]))
+                result[index] = replace(shards[index], records=footer.groups.firsts[-1])
+
+        await gather(*(count() for _ in range(self.room)))
+        return result
+
+    def fetch(self, shard: Shard) -> asyncio.Task[Footer]:
+        if shard.url not in self._held or _met_outage(self._held[shard.url]):
+            self._held[shard.url] = self._tasks.spawn(self._read(pinned(shard)))
+        self._held.move_to_end(shard.url)
+        while len(self._held) > self.room:
+            self._held.popitem(last=False)
+        return self._held[shard.url]
+
+    def check(self, shard: Shard, footer: Footer) -> Opened | None:
+        """`None` if it has no rows. Its schema then does not matter."""
+        if self._settings.order.even and shard.records != footer.groups.firsts[-1]:
+            raise CorruptError(
+                "the record count given for this shard is wrong; count again with "
+                "`aioshard count --save`",
+                url=shard.url,
+            )
+        if not footer.groups.firsts[-1]:
+            return None
+        return Opened(footer, self._model(footer).fit(shard, footer.layout.schema))
+
+    def _model(self, footer: Footer) -> Columns:
+        if self.columns is None:
+            names = [each for each in self._settings.columns or () if not isinstance(each, int)]
+            self.columns = Columns(
+                footer.shard,
+                footer.layout.schema,
+                names or None,
+                self._partitions,
+                self._unischema,
+                maps_as_dicts=self._format._maps_as_dicts,
+            )
+        return self.columns
+
+    async def _read(self, shard: Shard) -> Footer:
+        if shard.size is None:
+            raise SpecError(
+                f"{self._format.name} is read from its end, so its size must be known; save it "
+                "to a file first",
+                url=shard.url,
+            )
+        opening = self._format._layout(shard.url, shard.size, self.deletions.beside(shard))
+        outcome, content, size = _advance(opening, None), None, 0
+        while not isinstance(outcome, Layout):
+            data = await gather(*(self._fetcher.read_range(shard, *each) for each in outcome))
+            content = next((each for each in data if len(each) == shard.size), content)
+            size += sum(map(len, data))
+            outcome = await self._threads.run(_advance, opening, data)
+        self._largest = max(self._largest, size)
+        return Footer(shard, outcome, Groups(outcome.groups), content)
+
+
+def _met_outage(task: asyncio.Task[Footer]) -> bool:
+    return task.done() and not task.cancelled() and isinstance(task.exception(), UnavailableError)
+
+
+def _advance(opening: Opening, data: list[bytes] | None) -> list[Range] | Layout:
+    try:
+        return next(opening) if data is None else opening.send(data)
+    except StopIteration as end:
+        layout: Layout = end.value
+        return layout

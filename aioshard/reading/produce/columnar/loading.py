@@ -1,0 +1,220 @@
+"""Fetching and decoding groups, in the order in which they will be needed."""
+
+import asyncio
+import os
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future
+from functools import partial
+from itertools import accumulate
+from typing import Self
+
+import pyarrow as pa
+
+from aioshard.arguments import KIB, MIB
+from aioshard.errors import CorruptError
+from aioshard.fetch import Fetcher
+from aioshard.fetch.budget import Budget
+from aioshard.fetch.readahead import ReadAhead
+from aioshard.fetch.stream import Span, Stream
+from aioshard.formats.columnar.shape import Bytes, Range
+from aioshard.reading.channel import Channel
+from aioshard.reading.produce.columnar.footers import Opened
+from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.threads import Threads
+from aioshard.runtime.timeslice import Timeslice
+from aioshard.shard import changed
+
+_MOST_JOBS = min(16, 2 * (os.cpu_count() or 1))
+_BUNDLE_WEIGHT = 4 * MIB  # Decoded bytes that hide a request and a trip to a thread.
+_FEWEST_BUNDLES = 4  # In a quarter share, so that some are decoded while one is delivered.
+_MODEST_WINDOW = 48 * MIB  # What two cores decode in a tenth of a second. It grows by need.
+# Unwanted bytes are fetched to save a request if they are few, or little beside the wanted ones.
+_FREE_GAP = 1 * KIB
+_WANTED_FOR_A_GAP = 16
+
+Tables = dict[int, pa.Table | CorruptError]
+
+
+class Bundle:
+    """Neighbouring groups of a shard, which share their requests and a trip to a thread.
+
+    It is planned with one group, and takes on those that follow when it is about to be fetched,
+    since the reader's share of the budget may change until then.
+    """
+
+    def __init__(self, opened: Opened, group: int, lanes: int) -> None:
+        self.opened = opened
+        self.groups = [group]
+        self.weight = opened.footer.layout.groups[group].weight
+        self.following: Bundle | None = None
+        self.is_dropped = False
+        self._lanes = lanes
+        self._ranges: dict[int, list[Range] | CorruptError] = {}
+        self.merged: list[Range] = []
+
+    def grow(self, share: int) -> None:
+        """The reader holds a bundle for each lane, and all of them must fit a quarter share."""
+        most = min(_BUNDLE_WEIGHT, share // 4 // max(_FEWEST_BUNDLES, self._lanes))
+        other, self.following = self.following, None
+        while other is not None and self.weight + other.weight <= most:
+            self.groups += other.groups
+            self.weight += other.weight
+            other.is_dropped, other = True, other.following
+
+    def spans(self) -> list[Span]:
+        (shard, layout, _, content), fit = self.opened
+        for group in self.groups:
+            try:
+                self._ranges[group] = layout.ranges(group, fit.names)
+            except CorruptError as error:
+                self._ranges[group] = error
+        if content is None:
+            found = self._ranges.values()
+            self.merged = _merged(each for part in found if isinstance(part, list) for each in part)
+        return [(shard, start, stop) for start, stop in self.merged]
+
+    def decode(self, received: list[list[bytes]]) -> Tables:
+        (_, layout, _, content), fit = self.opened
+        starts = [start for start, _ in self.merged] or [0]
+        chunks = [memoryview(each) for part in received or [[content or b""]] for each in part]
+        if received:
+            starts = [
+                at
+                for start, part in zip(starts, received, strict=True)
+                for at in accumulate(map(len, part[:-1]), initial=start)
+            ]
+        received.clear()
+
+        def cut(start: int, stop: int) -> Bytes:
+            """Only a range that crosses chunks is copied."""
+            among = range(bisect_right(starts, start) - 1, max(1, bisect_left(starts, stop)))
+            parts = [chunks[n][max(0, start - starts[n]) : stop - starts[n]] for n in among]
+            return parts[0] if len(parts) == 1 else b"".join(parts)
+
+        tables: Tables = {}
+        for group, ranges in self._ranges.items():
+            try:
+                if isinstance(ranges, CorruptError):
+                    raise ranges
+                table = layout.decode(group, fit.names, [cut(*each) for each in ranges])
+                tables[group] = fit.conform(table)
+            except CorruptError as error:
+                tables[group] = error
+        return tables
+
+
+def _merged(ranges: Iterable[Range]) -> list[Range]:
+    merged: list[Range] = []
+    for start, stop in sorted(ranges):
+        if merged and start - merged[-1][1] <= max(_FREE_GAP, (stop - start) // _WANTED_FOR_A_GAP):
+            merged[-1] = merged[-1][0], max(stop, merged[-1][1])
+        else:
+            merged.append((start, stop))
+    return merged
+
+
+class _Queue:
+    """What the read-ahead draws from. Unlike most iterators, it goes on after running dry."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self.bundles: deque[Bundle] = deque()
+        self.failures: dict[Bundle, Exception] = {}
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> tuple[Bundle, list[Span]]:
+        while self.bundles:
+            if not (bundle := self.bundles.popleft()).is_dropped:
+                bundle.grow(self._budget.share)
+                try:
+                    return bundle, bundle.spans()
+                except Exception as error:
+                    self.failures[bundle] = error
+                    return bundle, []
+        raise StopIteration
+
+
+class Loader:
+    """Bundles are taken in the order in which they were added, unless they are dropped."""
+
+    def __init__(self, fetcher: Fetcher, tasks: Tasks, threads: Threads, channel: Channel) -> None:
+        self._threads = threads
+        self._budget = fetcher.budget
+        self._queue = _Queue(self._budget)
+        wait_to_retry = partial(channel.wait_to_retry, is_next=self._is_awaited)
+        self.ahead = ReadAhead(fetcher, tasks, self._queue, wait_to_retry, _MODEST_WINDOW)
+        self._jobs: deque[tuple[Bundle, Future[Tables] | Exception]] = deque()
+        self._awaited: Bundle | None = None
+        self._most_jobs = self._last_weight = 0
+        self._has_work, self._has_job = asyncio.Event(), asyncio.Event()
+
+    def add(self, bundles: Iterable[Bundle]) -> None:
+        self._queue.bundles += bundles
+        self.ahead.fill()
+        self._has_work.set()
+
+    async def take(self, bundle: Bundle) -> Tables:
+        self._awaited = bundle
+        while not self._jobs or self._jobs[0][0] is not bundle:
+            if self._jobs:
+                self._jobs.popleft()
+            else:
+                self._has_job.clear()
+                self._has_work.set()
+                await self._has_job.wait()
+        try:
+            if isinstance(job := self._jobs[0][1], Exception):
+                raise job
+            return job.result() if job.done() else await asyncio.wrap_future(job)
+        finally:
+            self._jobs.popleft()
+            self._awaited = None
+            # It grows, so that a caller who wants a few records pays for few.
+            self._most_jobs = min(_MOST_JOBS, self._most_jobs + 1)
+            self._has_work.set()
+
+    async def run(self) -> None:
+        timeslice = Timeslice()
+        while True:
+            if (group := self.ahead.next_group() if self._has_room() else None) is None:
+                self._has_work.clear()
+                await self._has_work.wait()
+            elif not group[0].is_dropped:
+                self._jobs.append((group[0], await self._begin(*group)))
+                self._last_weight = group[0].weight
+                self._has_job.set()
+                await timeslice.yield_if_due()
+
+    def _is_awaited(self) -> bool:
+        return not self._jobs and self._awaited is not None
+
+    def _has_room(self) -> bool:
+        """Large groups are decoded only when they are next, and small ones several at a time."""
+        if self._is_awaited():
+            return True
+        weight = self._last_weight + sum(bundle.weight for bundle, _ in self._jobs)
+        return len(self._jobs) < self._most_jobs and weight < self._budget.share // 4
+
+    async def _begin(self, bundle: Bundle, streams: list[Stream]) -> Future[Tables] | Exception:
+        try:
+            if bundle in self._queue.failures:
+                raise self._queue.failures.pop(bundle)
+            ends = (stop for _, stop in bundle.merged)
+            received = [await _read(*each) for each in zip(streams, ends, strict=True)]
+            return self._threads.submit(bundle.decode, received)
+        except Exception as error:
+            return error
+
+
+async def _read(stream: Stream, stop: int) -> list[bytes]:
+    chunks = []
+    while stream.position < stop:
+        if not (chunk := await stream.read()):
+            raise changed(stream.shard)
+        chunks.append(chunk)
+    stream.finish()
+    return chunks

@@ -1,0 +1,183 @@
+"""Looks at the first bytes of shards, apart from the stream that reads them."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from aioshard.arguments import KIB
+from aioshard.errors import CorruptError, SpecError
+from aioshard.fetch import Fetcher
+from aioshard.fetch.stream import Stream
+from aioshard.formats.base import Format
+from aioshard.formats.compression import CODECS, Codec, codec_by_name, detect_codec
+from aioshard.formats.inflate import Inflater
+from aioshard.formats.lines import has_line_head
+from aioshard.protocols import SplitContext
+from aioshard.reading.options import Settings
+from aioshard.reading.produce.decompressing import Chunks, Inflated, read_head
+from aioshard.runtime.tasks import Tasks, has_failed
+from aioshard.runtime.threads import Threads
+from aioshard.shard import Shard
+from aioshard.urls import redact
+
+_FIRST_READ = 4 * KIB
+_HEADS_KEPT = 4096
+_MOST_LOOKS = 16  # For a header, past shards that prove to be empty.
+
+
+def can_look_at(shard: Shard) -> bool:
+    """A pipe has no size, and gives its bytes only once."""
+    return bool(shard.size)
+
+
+class _Ranges:
+    """A shard's start, in ever larger requests."""
+
+    def __init__(self, fetcher: Fetcher, shard: Shard) -> None:
+        self._fetcher = fetcher
+        self._shard = shard
+        self._position = 0
+
+    def read_ready(self) -> bytes:
+        return b""
+
+    async def read(self) -> bytes:
+        stop = 16 * self._position or _FIRST_READ
+        chunk = await self._fetcher.read_range(self._shard, self._position, stop)
+        self._position += len(chunk)
+        return chunk
+
+
+class _Early(NamedTuple):
+    inflated: Inflated
+    codec: Codec
+
+
+class Heads:
+    """What a shard's first bytes say about its compression, for one format and its options."""
+
+    def __init__(
+        self,
+        known: Format[Any] | None,
+        settings: Settings,
+        fetcher: Fetcher,
+        tasks: Tasks,
+        threads: Threads,
+    ) -> None:
+        self._format = known
+        self._compression = settings.compression
+        self._steady = settings.skips
+        self._fetcher = fetcher
+        self._tasks = tasks
+        self._threads = threads
+        self._stored: OrderedDict[str, asyncio.Task[bytes]] = OrderedDict()
+        self.met_compression = False
+        self._is_enough = known._has_head if known else has_line_head
+
+    def seems_plain(self, shard: Shard) -> bool:
+        if self._compression == "auto":
+            return codec_by_name(shard.url) is None
+        return self._compression is None
+
+    def codec(self, shard: Shard, head: bytes) -> Codec | None:
+        if self._compression is None or not head:
+            return None
+        if self._compression != "auto":
+            return CODECS[self._compression]
+        if self._format is not None and self._format._recognises(head):
+            return None
+        return detect_codec(shard.url, head)
+
+    def stored(self, shard: Shard) -> asyncio.Task[bytes]:
+        """The head as stored, fetched once for all the pieces that enter the shard midway."""
+        if shard.url not in self._stored or has_failed(self._stored[shard.url]):
+            reading = read_head(_Ranges(self._fetcher, shard), self._is_enough)
+            self._stored[shard.url] = self._tasks.spawn(reading)
+            if len(self._stored) > _HEADS_KEPT:
+                self._stored.popitem(last=False)
+        return self._stored[shard.url]
+
+    def start_early(self, stream: Stream, limit: int) -> None:
+        """Begin to decompress a shard that has arrived, while earlier ones are decoded."""
+        shard = stream.shard
+        if stream.early or self._steady or 2 * (shard.size or limit) > limit:
+            return
+        chunks = stream.peek_whole()
+        if chunks and self._is_enough(chunks[0]) and (codec := self.codec(shard, chunks[0])):
+            inflater = Inflater(codec, shard.url)
+            for chunk in (*chunks, b""):
+                inflater.feed(chunk)
+            stream.early = _Early(Inflated(None, inflater, self._threads, lambda: limit), codec)
+            stream.early.inflated.start()
+
+    async def unpack(
+        self, shard: Shard, stored: Chunks, stride: Callable[[], int]
+    ) -> tuple[bytes, Chunks, Codec | None]:
+        """The decompressed head, the rest after it, and the codec."""
+        if isinstance(stored, Stream) and isinstance(early := stored.early, _Early):
+            stored.skip_whole()
+            stored.finish()
+            stored.early = None
+            return await read_head(early.inflated, self._is_enough), *early
+        head = await read_head(stored, self._is_enough)
+        if (codec := self.codec(shard, head)) is None:
+            return head, stored, None
+        self.met_compression = True
+        inflater = Inflater(codec, shard.url, steady=self._steady)
+        inflater.feed(head)
+        rest = Inflated(stored, inflater, self._threads, stride)
+        return await read_head(rest, self._is_enough), rest, codec
+
+    async def unpacked(self, shard: Shard) -> bytes:
+        """Nothing if the shard is damaged, which is for whoever reads it to report."""
+        try:
+            return (await self.unpack(shard, _Ranges(self._fetcher, shard), lambda: _FIRST_READ))[0]
+        except CorruptError:
+            return b""
+
+
+class Headers:
+    """Holds each shard's header against the first shard's, so that every rank objects alike."""
+
+    def __init__(
+        self,
+        known: Format[Any],
+        settings: Settings,
+        shards: Sequence[Shard],
+        heads: Heads,
+        tasks: Tasks,
+    ) -> None:
+        self._format = known
+        self._wanted = [column for column in settings.columns or () if isinstance(column, str)]
+        self._model: tuple[Shard, tuple[str, ...]] | None = None
+        firsts = list(islice(filter(can_look_at, shards), _MOST_LOOKS))
+        contexts = [SplitContext(shard, settings.max_record) for shard in firsts]
+        self._looking = tasks.spawn(self._look(contexts, heads)) if len(shards) > 1 else None
+
+    async def check(self, context: SplitContext, head: bytes) -> None:
+        if (header := self._format._header(context, head)) is None:
+            return
+        if self._looking:
+            await asyncio.wait([self._looking])
+        shard, model = self._model = self._model or (context.shard, header)
+        if header != model:
+            raise CorruptError(
+                f"its header {list(header)} differs from {list(model)} in {redact(shard.url)}; if "
+                "the files have no header, pass format=Csv(header=False, names=[...])",
+                url=context.shard.url,
+                offset=0,
+            )
+        if unknown := [name for name in self._wanted if name not in header]:
+            raise SpecError(
+                f"there is no column {unknown[0]!r}; the columns are {list(header)}",
+                url=context.shard.url,
+            )
+
+    async def _look(self, contexts: list[SplitContext], heads: Heads) -> None:
+        """If this fails, the first header that is read serves instead."""
+        for context in contexts:
+            if header := self._format._header(context, await heads.unpacked(context.shard)):
+                self._model = context.shard, header
+                return

@@ -1,0 +1,69 @@
+"""A sync client's resources, and the event loop thread that serves it."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any, TypeVar
+
+from aioshard.client import ClientOptions
+from aioshard.resources import Resources
+from aioshard.runtime.scope import Work
+from aioshard.sync.loops import LoopThread, wait_until_closed
+
+T = TypeVar("T")
+
+_SHARED = LoopThread()  # For all implicit clients.
+# Users' strategies may block, even on a sync table, so they stay off the loop that everyone shares.
+_STRATEGIES = LoopThread()
+
+
+class Portal:
+    """Runs a resources's work on a loop thread, which starts when it is first needed."""
+
+    def __init__(self, options: ClientOptions, *, is_implicit: bool = False) -> None:
+        self.resources = Resources(is_implicit, self._find_loop, **options)
+        # A user's source or splitter runs on the shared loop, and may itself open something.
+        shares = is_implicit and not _SHARED.is_current
+        self._thread = _SHARED if shares else LoopThread()
+        self.strategy_thread = (
+            _STRATEGIES if shares and not _STRATEGIES.is_current else self._thread
+        )
+        self._pid = os.getpid()
+        self._release = partial(self._thread.release, self.resources.scope)
+        self.resources.scope.exits.callback(self._release)
+
+    @property
+    def inherited(self) -> bool:
+        return self._pid != os.getpid()
+
+    def call(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Run on the loop. If Ctrl-C interrupts the wait, the work is cancelled first."""
+        self.resources.scope.bind()
+        return self._thread.call(work)
+
+    def run(self, work: Work[T]) -> T:
+        """As `call`, and closing the client cancels it too."""
+        return self.call(partial(self.resources.scope.run, work))
+
+    def close(self, timeout: float | None = None) -> None:
+        wait_until_closed(self.resources.scope.close, timeout)
+
+    def _find_loop(self) -> asyncio.AbstractEventLoop:
+        scope = self.resources.scope
+        try:
+            return self._thread.acquire(scope).loop
+        finally:  # A scope that closes before it has its loop does not unwind its exits.
+            scope.closed.subscribe(self._release)
+
+
+def run_here(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that waits only by blocking. The end of async iteration becomes sync's."""
+    try:
+        work.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    except StopAsyncIteration:
+        raise StopIteration from None
+    raise AssertionError("the coroutine needs an event loop")
