@@ -94,7 +94,7 @@ class Client:
     def open_indexed(self, spec: Spec, **options: Unpack[TableOptions]) -> Table[Any]:
         """A table of the spec's rows."""
         spec, settings = check_spec(spec), check_table_options(options)
-        return Table[Any](self, settings)._open(spec)
+        return Table[Any](self, spec, settings)._open()
 
     def create(self, spec: Name, **options: Unpack[WriteOptions]) -> Writer:
         """A writer of one shard, of `name@N`, or with `max_size` of numbered shards."""

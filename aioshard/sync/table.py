@@ -13,9 +13,9 @@ from aioshard.sync.loops import PATIENCE, wait_until_closed
 from aioshard.sync.portal import Portal, run_here
 from aioshard.sync.reader import Reader
 from aioshard.sync.records import BLOCKING
-from aioshard.table.core import Connection, TableBase
+from aioshard.table.core import TableBase, TableIO
 from aioshard.table.layout import Layout
-from aioshard.table.local_rows import NO_ROWS, NOT_HERE, local_rows
+from aioshard.table.local_rows import MISS, LocalRows, local_rows
 from aioshard.table.options import TableSettings
 from aioshard.table.row_session import RowOptions, RowSession
 
@@ -23,39 +23,41 @@ T = TypeVar("T")
 
 
 class Owner(Protocol):
-    """A sync client."""
+    """What a table or writer needs of its sync client."""
 
     def _own_portal(self) -> Portal: ...
     def _implicit_copy(self) -> "Callable[[], Owner]": ...
 
 
 class Table(TableBase, Generic[T]):
-    """What `open_indexed` gives. Threads may share it; it pickles, and reconnects after a fork.
+    """Rows by number, from one shard or many. `open_indexed` makes it, already open.
 
-    Local rows are read on the calling thread.
+    It has `len`, `table[i]`, slices and iteration. Threads may share it; it pickles, and reconnects
+    after a fork. Local rows are read on the calling thread.
     """
 
-    def __init__(self, client: Owner, settings: TableSettings) -> None:
-        self._client = client
+    _public_name = "aioshard.sync.Table"
+
+    def __init__(self, client: Owner, spec: Spec, settings: TableSettings) -> None:
+        self._client, self._spec = client, spec
         self._settings = settings
         self._transform = settings.reading.transform
         self._connect()
 
     def _connect(self) -> None:
-        self._local = NO_ROWS
+        self._local: LocalRows | None = None
+        self._tried_local = False
         self._portal = self._client._own_portal()
-        self._connection = Connection(self._portal.resources)
-        scope = self._connection.scope
+        self._io = TableIO(self._portal.resources)
+        scope = self._io.scope
         finalizer = weakref.finalize(self, wait_until_closed, scope.close, PATIENCE)
         finalizer.atexit = False
         scope.stopping.subscribe(finalizer.detach)
 
-    def _open(self, spec: Spec) -> Self:
+    def _open(self) -> Self:
         try:
-            self._adopt(
-                self._portal.call(partial(self._connection.open, spec, self._settings)),
-                4 + self._portal.resources.is_implicit,
-            )
+            self._set_layout(self._portal.call(partial(self._io.open, self._spec, self._settings)))
+            self._warn_if_unindexed(stacklevel=4 + self._portal.resources.is_implicit)
         except BaseException:
             self.close()
             raise
@@ -65,7 +67,7 @@ class Table(TableBase, Generic[T]):
         return _unpickle, (self._client._implicit_copy(), self._settings, self._access.layout)
 
     def __enter__(self) -> Self:
-        self._connection.check_open()
+        self._io.check_open()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -73,8 +75,9 @@ class Table(TableBase, Generic[T]):
 
     def close(self) -> None:
         """End its requests and its readers."""
-        self._local.close()
-        wait_until_closed(self._connection.scope.close, PATIENCE)
+        if self._local is not None:
+            self._local.close()
+        wait_until_closed(self._io.scope.close, PATIENCE)
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> T: ...
@@ -89,14 +92,14 @@ class Table(TableBase, Generic[T]):
         return self.reader()
 
     def get(self, index: SupportsIndex) -> T:
-        record: T = self._local.get(index)
-        if record is not NOT_HERE:
+        record: T = MISS if self._local is None else self._local.get(index)
+        if record is not MISS:
             self._delivered += 1
             transform = self._transform
             return record if transform is None else transform(record)
         record = self.get_many([index])[0]
-        if self._local is NO_ROWS:
-            self._local = local_rows(self._access, self._live())
+        if not self._tried_local:
+            self._local, self._tried_local = local_rows(self._access, self._started_io()), True
         return record
 
     def get_many(self, indices: Iterable[SupportsIndex]) -> list[T]:
@@ -112,44 +115,38 @@ class Table(TableBase, Generic[T]):
         return run_here(self._access.key(index, self._read))
 
     def locate(self, index: SupportsIndex) -> Position:
-        layout = self._access.layout
-        [row] = layout.stored_rows([index])
-        offsets, number = layout.offsets_of(row)
-        pages, wanted = offsets.missing([number])
-        if wanted is not None:
-            offsets.add(pages, wanted, self._fetch([wanted])[0])
-        return layout.position(row)
+        return self._locate(index, self._fetch)
 
     def reader(self, **options: Unpack[RowOptions]) -> Reader[T]:
         """A reader of all the rows; with `shuffle`, in a true permutation."""
 
         def assemble() -> tuple[RowSession, Portal]:
-            self._live()
+            self._started_io()
             return self._session(options), self._portal
 
         return Reader(assemble)
 
-    def _live(self) -> Connection:
-        self._connection.check_open()
+    def _started_io(self) -> TableIO:
+        self._io.check_open()
         if self._portal.inherited:
             self._connect()
-        if not self._connection.is_started:
-            self._portal.call(self._connection.start)
-        return self._connection
+        if not self._io.is_started:
+            self._portal.call(self._io.start)
+        return self._io
 
     async def _read(self, wanted: Sequence[Wanted]) -> AsyncGenerator[list[bytes], None]:
         fetched = deque(self._fetch(wanted))
         while fetched:
-            yield fetched.popleft()  # Or each row would be held twice.
+            yield fetched.popleft()  # Removed, so that a row's bytes are freed once it is decoded.
 
     def _fetch(self, wanted: Sequence[Wanted]) -> list[list[bytes]]:
-        connection = self._live()
-        if connection.ranges.is_near(wanted):
-            return connection.ranges.read_near(wanted)
-        return self._portal.call(partial(connection.ranges.read, wanted))
+        io = self._started_io()
+        if io.ranges.is_near(wanted):
+            return io.ranges.read_near(wanted)
+        return self._portal.call(partial(io.ranges.read, wanted))
 
 
 def _unpickle(client: Callable[[], Owner], settings: TableSettings, layout: Layout) -> Table[Any]:
-    table: Table[Any] = Table(client(), settings)
-    table._use(layout)
+    table: Table[Any] = Table(client(), layout.shards, settings)
+    table._set_layout(layout)
     return table

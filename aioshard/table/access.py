@@ -1,4 +1,4 @@
-"""Records by row number. The async and the sync table differ only in how they read and wait."""
+"""Reads and decodes a table's rows. The async and sync tables each pass in their way to read."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import aclosing
@@ -13,8 +13,8 @@ from aioshard.reading.consume.columns import chooser
 from aioshard.reading.options import Settings
 from aioshard.table.layout import Layout
 
-_SMALL_CALL = 1024  # Rows.
-_FIRST_KEY_READ = 512
+_MOST_ROWS_WITHOUT_YIELDING = 1024
+_FIRST_KEY_READ = 512  # Bytes.
 
 
 class Access:
@@ -23,24 +23,24 @@ class Access:
         self.transform = settings.transform
         self._choose = chooser(layout.framing.format, settings.columns)
 
-    def row_finisher(self) -> Callable[[bytes], Any] | None:
-        """From one frame of the main file to its record; `None` if they are the same."""
+    def row_decoder(self) -> Callable[[bytes], Any] | None:
+        """A function from a frame of the main file to its record; `None` if they are equal."""
         decode, choose = self.layout.framing.format._row_decoder(), self._choose
         if choose is not None:
             return lambda frame: choose(decode([frame])[0])
         return None if decode is unchanged else lambda frame: decode([frame])[0]
 
     async def records(self, indices: Iterable[Any], read: Read, share: Share) -> list[Any]:
-        """Without `transform`, which each table runs in its own place."""
+        """The records at these indices, before `transform`."""
         rows = self.layout.stored_rows(indices)
-        # Small calls must ask in the same turn of the loop, or they would not share requests.
-        share = share if len(rows) > _SMALL_CALL else keep_going
+        # Concurrent calls share requests only if they ask in the same iteration of the loop.
+        share = share if len(rows) > _MOST_ROWS_WITHOUT_YIELDING else keep_going
         records: list[Any] = [None] * len(rows)
-        async with aclosing(self.layout.runs(rows, read, share)) as runs:
-            async for places, files in runs:
-                decoded = self.decode(list(map(rows.__getitem__, places)), files)
-                for place, record in zip(places, decoded, strict=True):
-                    records[place] = record
+        async with aclosing(self.layout.batches(rows, read, share)) as batches:
+            async for slots, files in batches:
+                decoded = self.decode(list(map(rows.__getitem__, slots)), files)
+                for slot, record in zip(slots, decoded, strict=True):
+                    records[slot] = record
         return records
 
     def decode(self, rows: Sequence[int], files: list[list[Any]]) -> list[Any]:
@@ -48,7 +48,7 @@ class Access:
         return decoded[0] if len(decoded) == 1 else list(zip(*decoded, strict=True))
 
     async def key(self, index: Any, read: Read) -> str:
-        """Reads no more of a long row than its first column."""
+        """A row's first column. Of a long row, it reads only the start."""
         framing = self.layout.framing
         if not isinstance(framing, LineFraming) or framing.format.name == "jsonl":
             raise TypeError(f"key needs rows of tab-separated text, not {framing.format.name}")

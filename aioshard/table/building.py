@@ -1,4 +1,4 @@
-"""`build_index`: one scan of each shard, and its index published whole."""
+"""`build_index`: scans each shard once, and publishes its index atomically."""
 
 import os
 from collections import Counter
@@ -68,12 +68,12 @@ async def build_index(
 def _targets(
     candidates: dict[str, Kind], kinds: Sequence[Kind], existing: Container[str], overwrite: bool
 ) -> dict[str, Kind]:
-    there = {url: kind for url, kind in candidates.items() if url in existing}
-    taken = [url for url, kind in there.items() if kind in kinds]
+    present = {url: kind for url, kind in candidates.items() if url in existing}
+    taken = [url for url, kind in present.items() if kind in kinds]
     if taken and not overwrite:
         raise name_taken(taken[0])
-    # Overwriting replaces every kind that is there, or a stale one could be preferred to the new.
-    targets = there if overwrite else {}
+    # Overwriting replaces every kind that exists, or a stale one could be preferred to the new.
+    targets = present if overwrite else {}
     if not taken:
         usual = next(kind for kind in reversed(kinds) if kind in candidates.values())
         targets[next(url for url, kind in candidates.items() if kind is usual)] = usual

@@ -1,29 +1,31 @@
 """What the async and the sync table share."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
-from typing import cast
+from typing import SupportsIndex, cast
 
 from aioshard.fetch import Counters
-from aioshard.fetch.ranges import RangeReader
+from aioshard.fetch.ranges import RangeReader, Wanted
 from aioshard.index.selection import Boundaries
 from aioshard.index.sidecars import Finder
 from aioshard.reading.consume.provider import Stats, stats_of
 from aioshard.reading.options import ReadOptions, check_options
 from aioshard.resources import Resources
 from aioshard.runtime.scope import Scope
-from aioshard.shard import Shard
+from aioshard.shard import Position, Shard
+from aioshard.specs.describing import describe_spec
 from aioshard.specs.manifest import Spec
 from aioshard.table.access import Access
-from aioshard.table.layout import Layout, unindexed
+from aioshard.table.layout import Layout
 from aioshard.table.opening import open_layout
 from aioshard.table.options import TableSettings
 from aioshard.table.row_session import RowOptions, RowSession
 from aioshard.urls import redact
 
 
-class Connection:
-    """A table's use of one client: its scope, its requests and their counts."""
+class TableIO:
+    """A table's scope, range reader and counters. A sync table makes a new one after a fork."""
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
@@ -35,7 +37,7 @@ class Connection:
         self.scope.check_open("table")
 
     async def start(self) -> None:
-        """On the event loop, before any row is read."""
+        """Make the range reader. It must run on the event loop before any row is read."""
         if not self.is_started:
             self.scope.start()
             self._finder = finder = self.resources.fetcher(Finder, self.counters)
@@ -48,7 +50,9 @@ class Connection:
 
 
 class TableBase:
-    _connection: Connection
+    _public_name = "aioshard.Table"
+    _spec: Spec
+    _io: TableIO
     _settings: TableSettings
     _opened: Access | None = None
     _delivered = 0
@@ -59,11 +63,17 @@ class TableBase:
             raise RuntimeError("the table is not open: use `async with` or `await` first")
         return self._opened
 
+    def __repr__(self) -> str:
+        condition = "unopened" if self._opened is None else f"open, {len(self):,} rows"
+        condition = "closed" if self._io.scope.is_stopping else condition
+        return f"<{self._public_name} {describe_spec(self._spec)} {condition}>"
+
     def __len__(self) -> int:
         return len(self._access.layout)
 
     @property
     def shards(self) -> list[Shard]:
+        """The shards, in the order of their rows."""
         return list(self._access.layout.shards)
 
     @property
@@ -78,14 +88,15 @@ class TableBase:
 
     @property
     def stats(self) -> Stats:
-        return replace(stats_of(self._connection.counters), records=self._delivered)
+        """A snapshot of the counts of rows, bytes and requests."""
+        return replace(stats_of(self._io.counters), records=self._delivered)
 
-    def _use(self, layout: Layout) -> None:
+    def _set_layout(self, layout: Layout) -> None:
         self._opened = Access(layout, self._settings.reading)
 
-    def _adopt(self, layout: Layout, stacklevel: int) -> None:
-        self._use(layout)
-        if built := [shard for shard in unindexed(layout) if shard.size]:
+    def _warn_if_unindexed(self, stacklevel: int) -> None:
+        files = self._access.layout.files
+        if built := [o.shard for file in files for o in file if o.index is None and o.shard.size]:
             others = f" and {len(built) - 1} more" if len(built) > 1 else ""
             warnings.warn(
                 f"{redact(built[0].url)}{others}: there is no index, so it was built in memory by "
@@ -93,12 +104,22 @@ class TableBase:
                 stacklevel=stacklevel,
             )
 
+    def _locate(
+        self, index: SupportsIndex, fetch: Callable[[list[Wanted]], list[list[bytes]] | None]
+    ) -> Position:
+        layout = self._access.layout
+        [row] = layout.stored_rows([index])
+        offsets, number = layout.offsets_of(row)
+        pages, wanted = offsets.missing([number])
+        if wanted is not None and (fetched := fetch([wanted])):
+            offsets.add(pages, wanted, fetched[0])
+        return layout.position(row)
+
     def _session(self, options: RowOptions) -> RowSession:
         for name in options.keys() - RowOptions.__annotations__.keys():
             raise TypeError(f"reader() got an unexpected keyword argument {name!r}")
-        connection = self._connection
-        connection.check_open()
+        self._io.check_open()
         settings = check_options(
             cast(ReadOptions, {**options, "transform": self._access.transform})
         )
-        return RowSession(connection.resources, Scope(connection.scope), self._access, settings)
+        return RowSession(self._io.resources, Scope(self._io.scope), self._access, settings)

@@ -1,4 +1,4 @@
-"""Where a table's rows lie, and getting their frames through whatever reads ranges."""
+"""Maps a table's row numbers to shards and offsets, and fetches the rows' frames."""
 
 import operator
 from array import array
@@ -13,19 +13,23 @@ from aioshard.index.lookup import Lookup, Read, Share, bounds_of, frames_of, kee
 from aioshard.index.offsets import Offsets
 from aioshard.index.rows import Framing
 from aioshard.index.selection import Boundaries
-from aioshard.shard import Position, Shard
+from aioshard.shard import Position
 
-_LONGEST_RUN = 256  # Rows that are checked and decoded at a time, in a few milliseconds.
+_BATCH_ROWS = 256  # Checked and decoded at a time, which takes a few milliseconds.
 
 
 @dataclass(eq=False)
 class Layout:
-    """Plain data, so a table pickles with it. `files` has the main shards, then companions."""
+    """A table's offsets and its selection of rows. It is plain data, so that a table can pickle.
+
+    `files[0]` has the main shards, and each later list one companion of each. A stored row is
+    a row's number counted through all the shards; `firsts` has the first one of each shard.
+    """
 
     framing: Framing
     files: list[list[Offsets]]
     selected: "array[int] | None" = None
-    """For each of the table's rows, its number through all the shards."""
+    """The stored row of each of the table's rows; `None` if the table has them all."""
     shard_sizes: list[int] = field(default_factory=list)
     class_boundaries: Boundaries | None = None
 
@@ -37,7 +41,7 @@ class Layout:
         return self.firsts[-1] if self.selected is None else len(self.selected)
 
     def stored_rows(self, indices: Iterable[Any]) -> list[int]:
-        """Indices behave as a list's do."""
+        """The stored rows at these indices, which may be negative as in a list."""
         rows, size = list(map(operator.index, indices)), len(self)
         if rows and (min(rows) < 0 or max(rows) >= size):
             if outside := [row for row in rows if not -size <= row < size]:
@@ -46,11 +50,11 @@ class Layout:
         return rows if self.selected is None else list(map(self.selected.__getitem__, rows))
 
     def offsets_of(self, row: int, file: int = 0) -> tuple[Offsets, int]:
-        part = bisect_right(self.firsts, row) - 1
-        return self.files[file][part], row - self.firsts[part]
+        shard = bisect_right(self.firsts, row) - 1
+        return self.files[file][shard], row - self.firsts[shard]
 
     def position(self, row: int, file: int = 0) -> Position:
-        """The offset is unknown while its page has not been fetched."""
+        """Where a stored row lies. The offset is `None` until its index page is fetched."""
         offsets, number = self.offsets_of(row, file)
         pages, wanted = offsets.missing([number])
         offset = None if wanted else offsets.bounds([number], pages)[0][0]
@@ -64,37 +68,33 @@ class Layout:
         return offsets, start, stop
 
     async def frames(self, rows: Sequence[int], read: Read) -> list[list[Any]]:
-        """For each file, the rows' frames in the order asked. A row that misfits is `Damaged`."""
+        """Each file's frames for the rows, in order; `Damaged` where the index is wrong."""
         results: list[list[Any]] = [[None] * len(rows) for _ in self.files]
-        async for places, files in self.runs(rows, read, keep_going):
+        async for slots, files in self.batches(rows, read, keep_going):
             for result, frames in zip(results, files, strict=True):
-                for place, frame in zip(places, frames, strict=True):
-                    result[place] = frame
+                for slot, frame in zip(slots, frames, strict=True):
+                    result[slot] = frame
         return results
 
-    async def runs(
+    async def batches(
         self, rows: Sequence[int], read: Read, share: Share
     ) -> AsyncGenerator[tuple[list[int], list[list[Any]]], None]:
-        """As they arrive, some places in `rows`, and for each file the frames of those rows."""
+        """Batches as they arrive: some indices into `rows`, and each file's frames for them."""
         await share()
         order = sorted(range(len(rows)), key=rows.__getitem__)
         await share()
-        rising, lookups, runs, low = list(map(rows.__getitem__, order)), [], [], 0
-        while low < len(rising):
-            part = bisect_right(self.firsts, rising[low]) - 1
-            first, most = self.firsts[part], min(len(rising), low + _LONGEST_RUN)
-            high = bisect_left(rising, self.firsts[part + 1], low, most)
-            numbers = [row - first for row in rising[low:high]]
-            lookups += [Lookup(file[part], numbers) for file in self.files]
-            runs.append(order[low:high])
+        ascending, lookups, batches, low = list(map(rows.__getitem__, order)), [], [], 0
+        while low < len(ascending):
+            shard = bisect_right(self.firsts, ascending[low]) - 1
+            first, most = self.firsts[shard], min(len(ascending), low + _BATCH_ROWS)
+            high = bisect_left(ascending, self.firsts[shard + 1], low, most)
+            numbers = [row - first for row in ascending[low:high]]
+            lookups += [Lookup(file[shard], numbers) for file in self.files]
+            batches.append(order[low:high])
             low = high
             await share()
         unverified = list({each.offsets: None for each in lookups if not each.offsets.verified})
         async with aclosing(frames_of(self.framing, lookups, unverified, read, share)) as found:
-            for places in runs:
-                yield places, [await anext(found) for _ in self.files]
+            for slots in batches:
+                yield slots, [await anext(found) for _ in self.files]
                 await share()
-
-
-def unindexed(layout: Layout) -> list[Shard]:
-    return [each.shard for file in layout.files for each in file if each.index is None]

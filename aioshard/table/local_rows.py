@@ -1,8 +1,8 @@
-"""One line of a local file in two system calls, for `table[i]` in a loop.
+"""The fast path of a sync `table[i]`: one line of a local file in two system calls.
 
-Only a row that is plainly right is answered here. Any doubt gives `NOT_HERE`, and the usual way
-then reads the row or raises the error. Reads are positional and there is no lock, so threads and
-forked children share the descriptors.
+It returns a row only if every check passes. Otherwise it gives `MISS`, and the general path
+reads the row or raises the error. Reads are positional and take no lock, so threads and forked
+children share the descriptors.
 """
 
 from bisect import bisect_right
@@ -16,102 +16,89 @@ from aioshard.errors import AioshardError
 from aioshard.index.rows import LineFraming
 from aioshard.sources.local import LocalSource, OpenFile
 from aioshard.table.access import Access
-from aioshard.table.core import Connection
+from aioshard.table.core import TableIO
 
-NOT_HERE: Any = object()
+MISS: Any = object()
 
 _MOST_OPEN = 32  # For all the tables of a process together.
 _LF = ord("\n")
 
 _opened: deque[tuple[dict[int, OpenFile], int]] = deque()
-"""Oldest first: a table's open files, and the number of the shard."""
+"""Every open file, oldest first, as its table's dict of files and its key there."""
 
 
-class Rows:
-    """Those of a table that has no local lines."""
+class LocalRows:
+    """Reads the rows of a table whose shards are all local files of lines."""
 
-    def get(self, index: Any) -> Any:
-        return NOT_HERE
-
-    def close(self) -> None:
-        """Nothing is open."""
-
-
-NO_ROWS = Rows()
-"""Stands in until a table's first row has been read."""
-
-
-def local_rows(access: Access, connection: Connection) -> Rows:
-    layout = access.layout
-    if isinstance(layout.framing, LineFraming) and len(layout.files) == 1:
-        found = [connection.resources.stores.of(shard.url).source for shard in layout.shards]
-        if isinstance(source := found[0], LocalSource) and all(each is source for each in found):
-            rows = _LocalRows(access, layout.framing, source, connection)
-            connection.scope.stopping.subscribe(rows.close)
-            return rows
-    return Rows()
-
-
-class _LocalRows(Rows):
     def __init__(
-        self, access: Access, framing: LineFraming, source: LocalSource, connection: Connection
+        self, access: Access, framing: LineFraming, source: LocalSource, io: TableIO
     ) -> None:
         layout = access.layout
         self._offsets, self._firsts = layout.files[0], layout.firsts
         self._selected, self._size = layout.selected, len(layout)
         self._many = len(self._offsets) > 1
-        self._shortest, self._finish = framing.shortest, access.row_finisher()
-        self._source, self._counters = source, connection.counters
+        self._shortest, self._decode = framing.shortest, access.row_decoder()
+        self._source, self._counters = source, io.counters
         self._files: dict[int, OpenFile] = {}
+        io.scope.stopping.subscribe(self.close)
 
     def close(self) -> None:
         self._size = 0
         self._files.clear()
 
     def get(self, index: Any) -> Any:
-        row, part = index if type(index) is int else as_int(index), 0
+        row, shard = index if type(index) is int else as_int(index), 0
         if row < 0:
             row += self._size
         if not 0 <= row < self._size:
-            return NOT_HERE
+            return MISS
         if self._selected is not None:
             row = self._selected[row]
         if self._many:
-            part = bisect_right(self._firsts, row) - 1
-            row -= self._firsts[part]
-        offsets = self._offsets[part]
+            shard = bisect_right(self._firsts, row) - 1
+            row -= self._firsts[shard]
+        offsets = self._offsets[shard]
         try:
             start, stop = offsets.span(row)
             if not (start and offsets.verified):
-                return NOT_HERE
-            file = self._files.get(part) or self._open(part)
+                return MISS
+            file = self._files.get(shard) or self._open(shard)
             size = stop - start + 1
             data = pread(file.descriptor, size, start - 1)
             now, then = fstat(file.descriptor), file.status
-            # Writing, renaming and deleting all move ctime; the others show within one tick of it.
+            # Any change sets ctime. Size and link count catch one within the same clock tick.
             if (
                 now.st_ctime_ns != then.st_ctime_ns
                 or now.st_size != then.st_size
                 or now.st_nlink != then.st_nlink
             ):
-                self._files.pop(part, None)
-                return NOT_HERE
+                self._files.pop(shard, None)
+                return MISS
             if not (data.find(_LF, 1) + 1 == size >= self._shortest and data[0] == _LF):
-                return NOT_HERE
-            record = data[1:] if self._finish is None else self._finish(data[1:])
+                return MISS
+            record = data[1:] if self._decode is None else self._decode(data[1:])
         except (AioshardError, LookupError, OSError, ValueError):
-            return NOT_HERE
+            return MISS
         counters = self._counters
         counters.requests += 1
         counters.bytes += size
         return record
 
-    def _open(self, part: int) -> OpenFile:
-        file = self._source.open_file(self._offsets[part].shard)
+    def _open(self, shard: int) -> OpenFile:
+        file = self._source.open_file(self._offsets[shard].shard)
         with suppress(IndexError):  # Another thread took the last.
             while len(_opened) >= _MOST_OPEN:
                 files, oldest = _opened.popleft()
                 files.pop(oldest, None)
-        self._files[part] = file
-        _opened.append((self._files, part))
+        self._files[shard] = file
+        _opened.append((self._files, shard))
         return file
+
+
+def local_rows(access: Access, io: TableIO) -> LocalRows | None:
+    layout = access.layout
+    if isinstance(layout.framing, LineFraming) and len(layout.files) == 1:
+        found = [io.resources.stores.of(shard.url).source for shard in layout.shards]
+        if isinstance(source := found[0], LocalSource) and all(each is source for each in found):
+            return LocalRows(access, layout.framing, source, io)
+    return None

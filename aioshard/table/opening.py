@@ -1,4 +1,4 @@
-"""From a spec and its options to a table's layout."""
+"""Opens a table: lists its shards, and loads their indexes, companions and line lists."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -45,10 +45,8 @@ async def framing_of(
 
 
 async def open_layout(finder: Finder, spec: Spec, settings: TableSettings) -> Layout:
-    named_list = (
-        None if settings.linelist in (None, "auto") else Places().url(settings.linelist or "")
-    )
-    shards = _without_sidecars(await resolve(spec, finder), settings.companions, named_list)
+    list_url = None if (name := settings.linelist) is None or name == "auto" else Places().url(name)
+    shards = _without_sidecars(await resolve(spec, finder), settings.companions, list_url)
     framing = await framing_of(finder, shards, settings.reading.format)
     place = await _index_place(finder, settings.index)
     place.check(shards)
@@ -61,7 +59,9 @@ async def open_layout(finder: Finder, spec: Spec, settings: TableSettings) -> La
     indexes, found = await find_indexes(finder, shards, framing.kinds, place, others)
     everything = list(shards)
     for urls in companion_urls:
-        companions = [_required(found, url, shard) for url, shard in zip(urls, shards, strict=True)]
+        companions = [
+            _found_companion(found, url, shard) for url, shard in zip(urls, shards, strict=True)
+        ]
         indexes += (await find_indexes(finder, companions, framing.kinds, place.for_others()))[0]
         everything += companions
     finder.forget()
@@ -74,13 +74,11 @@ async def open_layout(finder: Finder, spec: Spec, settings: TableSettings) -> La
     async def content(url: str | None) -> bytes | None:
         return await finder.read_all(found[url]) if url in found else None
 
-    if named_list is not None:
-        [file] = await resolve(Shard(named_list), finder)
-        found[named_list] = file
-    texts = await each(content, [named_list, *chunks, *lists])
-    select(
-        layout, settings, dict(zip([named_list, *chunks, *lists], texts, strict=True)), named_list
-    )
+    if list_url is not None:
+        [file] = await resolve(Shard(list_url), finder)
+        found[list_url] = file
+    wanted = [list_url, *chunks, *lists]
+    select(layout, settings, dict(zip(wanted, await each(content, wanted), strict=True)), list_url)
     return layout
 
 
@@ -91,12 +89,12 @@ def _companion(url: str, name: str) -> str:
 def _without_sidecars(
     shards: list[Shard], companions: Sequence[str], line_list: str | None
 ) -> list[Shard]:
-    """`*.tsv` also matches the files that were named as companions or as the line list."""
+    """Drop the companions and the line list, which a pattern such as `*.tsv` also matches."""
     taken = {_companion(shard.url, name) for shard in shards for name in companions} | {line_list}
     return [shard for shard in shards if shard.url not in taken]
 
 
-def _required(found: dict[str, Shard], url: str, main: Shard) -> Shard:
+def _found_companion(found: dict[str, Shard], url: str, main: Shard) -> Shard:
     if url not in found:
         raise NotFoundError(f"this companion of {redact(main.url)} is missing", url=url)
     check_seekable(shard := found[url])

@@ -1,4 +1,4 @@
-"""Applying line lists and classes to a layout."""
+"""Selects a table's rows by its line lists and classes."""
 
 from array import array
 from bisect import bisect_right
@@ -16,9 +16,9 @@ def select(
     layout: Layout,
     settings: TableSettings,
     texts: dict[str | None, bytes | None],
-    named: str | None,
+    list_url: str | None,
 ) -> None:
-    """`texts` has the content of each sidecar by its URL, and `None` for one that is absent."""
+    """Fill in the layout's selection. `texts` maps each sidecar's URL to its content, or `None`."""
     mains, firsts = layout.files[0], layout.firsts
     classes = [
         None
@@ -33,28 +33,29 @@ def select(
         if settings.needs_classes and any(each is not None for each in classes):
             check_classes(settings.classes, [each for each in classes if each])
     listed: list[Sequence[int] | None] = [None] * len(mains)
-    if named is not None:
-        rows = parse_line_list(texts[named] or b"", named, firsts[-1], one_shard=len(mains) == 1)
-        parts = [bisect_right(firsts, row) - 1 for row in rows]
+    if list_url is not None:
+        content = texts[list_url] or b""
+        rows = parse_line_list(content, list_url, firsts[-1], one_shard=len(mains) == 1)
+        shards = [bisect_right(firsts, row) - 1 for row in rows]
         if settings.classes is None:  # A named list keeps its order and its repeats.
-            counts = Counter(parts)
-            layout.selected, layout.shard_sizes = rows, [counts[part] for part in range(len(mains))]
+            counts = Counter(shards)
+            layout.selected, layout.shard_sizes = rows, [counts[n] for n in range(len(mains))]
             return
         grouped: list[list[int]] = [[] for _ in mains]
-        for row, part in zip(rows, parts, strict=True):
-            grouped[part].append(row - firsts[part])
+        for row, number in zip(rows, shards, strict=True):
+            grouped[number].append(row - firsts[number])
         listed = list(grouped)
-    for part, offsets in enumerate(mains):
+    for number, offsets in enumerate(mains):
         if (text := texts.get(url := beside(offsets.shard.url, ".linelist"))) is not None:
-            listed[part] = sorted(parse_line_list(text, url, offsets.count, one_shard=True))
+            listed[number] = sorted(parse_line_list(text, url, offsets.count, one_shard=True))
     if all(each is None for each in (*listed, *classes)):
         layout.shard_sizes = [offsets.count for offsets in mains]
         return
     layout.selected = selected = array("Q")
-    for offsets, first, own, spans in zip(mains, firsts, listed, classes, strict=False):
-        chosen = range(offsets.count) if own is None else own
+    for offsets, first, lines, spans in zip(mains, firsts, listed, classes, strict=False):
+        chosen = range(offsets.count) if lines is None else lines
         if spans is not None:
-            chosen, boundaries = by_class(spans, settings.classes, own)
+            chosen, boundaries = by_class(spans, settings.classes, lines)
             layout.class_boundaries = layout.class_boundaries or []
             layout.class_boundaries += [
                 (a + len(selected), b + len(selected)) for a, b in boundaries

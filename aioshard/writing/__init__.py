@@ -1,1 +1,1 @@
-"""Writers. `dealing` encodes on the caller's side; `sink` compresses, uploads and publishes."""
+"""Writers. `chunking` encodes on the caller's thread, and `publisher` uploads on the loop."""

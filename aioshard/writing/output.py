@@ -1,11 +1,10 @@
-"""One shard on its way: compressed, cut into parts, uploaded and published."""
+"""Compresses one shard, cuts it into parts, uploads them and publishes the result."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 from aioshard.errors import AioshardError
 from aioshard.fetch import Fetcher
@@ -13,61 +12,60 @@ from aioshard.formats.compressors import COMPRESSORS, Compressor
 from aioshard.protocols import Upload, UploadingSource
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
-from aioshard.writing.room import PART_SIZE
+from aioshard.writing.memory import PART_SIZE
 from aioshard.writing.spool import Spool
-
-T = TypeVar("T")
 
 _PARTS_OF_ONE_SIZE = 500  # Parts then grow, so that S3's 10,000 of them hold 800 GiB.
 _ABORT_SECONDS = 10.0
 
 
 @dataclass(frozen=True, slots=True)
-class Means:
-    """What one writer's outputs share. A part in memory holds one of the `slots`."""
+class UploadContext:
+    """What one writer's shards share. Each part in memory holds one of the `part_slots`."""
 
     fetcher: Fetcher
     source: UploadingSource
     threads: Threads
-    slots: asyncio.Semaphore
+    part_slots: asyncio.Semaphore
     spawn: Callable[[Awaitable[None]], asyncio.Task[None]]
-    careful: Tasks
-    """Work whose outcome must be known even after a failure, and is so never cancelled at once."""
+    shielded: Tasks
+    """Tasks that outlive a failure, because the writer must learn what they did to the store."""
 
 
-class Output:
+class ShardOutput:
     def __init__(
-        self, url: str, codec: str | None, spool: Spool, raw: Spool | None, means: Means
+        self, url: str, codec: str | None, spool: Spool, raw: Spool | None, context: UploadContext
     ) -> None:
-        """With `raw`, bytes wait there and are compressed a part at a time, each as a member."""
+        """With `raw`, bytes wait there, and each part becomes its own gzip member or zstd frame."""
         self.url = url
         self.size = 0
         self._codec = codec
         self._compressor: Compressor | None = None
         self._raw = raw
         self._spool = spool
-        self._means = means
-        self._beginning: asyncio.Task[Upload] | None = None
+        self._context = context
+        self._upload: asyncio.Task[Upload] | None = None
         self._parts: list[asyncio.Task[None]] = []
         self._sent = 0
         self._published = False
 
     async def add(self, data: bytes, *, last: bool) -> None:
-        """After the last bytes, only publishing is left."""
+        """Append bytes and upload the full parts. With `last`, wait until all are uploaded."""
+        threads = self._context.threads
         if self._raw is not None:
             await self._raw.add(data)
             if self._raw.size < PART_SIZE and not last:
                 return
-            async with self._means.slots:
-                data = await self._means.threads.run(self._compress, await self._raw.take(), True)
+            async with self._context.part_slots:
+                data = await threads.run(self._compress, await self._raw.take(), True)
         elif self._codec is not None:
-            data = await self._means.threads.run(self._compress, data, last)
+            data = await threads.run(self._compress, data, last)
         self.size += len(data)
         start = 0
         # A full part waits for one more byte, so that the last part is known to be the last.
-        while (room := self._part_size() - self._spool.size) < len(data) - start:
-            await self._spool.add(data[start : start + room])
-            start += room
+        while (free := self._part_size() - self._spool.size) < len(data) - start:
+            await self._spool.add(data[start : start + free])
+            start += free
             await self._send_part(last=False)
         await self._spool.add(data[start:])
         if last and self._parts:
@@ -76,25 +74,25 @@ class Output:
                 await part
 
     async def publish(self, *, overwrite: bool) -> None:
-        fetcher = self._means.fetcher
-        if self._beginning is None:
-            async with self._means.slots:
+        fetcher = self._context.fetcher
+        if self._upload is None:
+            async with self._context.part_slots:
                 await fetcher.put(self.url, await self._spool.take(), overwrite=overwrite)
         else:
-            publish = partial(self._beginning.result().publish, overwrite=overwrite)
+            publish = partial(self._upload.result().publish, overwrite=overwrite)
             await fetcher.send(self.url, publish, self.size // 100)
         self._published = True
 
     async def abort(self) -> None:
-        """As far as the store allows: the error that led here matters more."""
+        """Abort the upload. Failures are ignored, since the error that led here matters more."""
         for spool in filter(None, (self._spool, self._raw)):
             spool.release()
-        if self._beginning is None or self._published:
+        if self._upload is None or self._published:
             return
         with suppress(AioshardError, TimeoutError):
             async with asyncio.timeout(_ABORT_SECONDS):
-                upload = await self._beginning
-                await self._means.fetcher.send(self.url, upload.abort)
+                upload = await self._upload
+                await self._context.fetcher.send(self.url, upload.abort)
 
     def _compress(self, data: bytes, last: bool) -> bytes:
         self._compressor = self._compressor or COMPRESSORS[self._codec or ""]()
@@ -107,21 +105,21 @@ class Output:
         return PART_SIZE * (1 + len(self._parts) // _PARTS_OF_ONE_SIZE)
 
     async def _send_part(self, *, last: bool) -> None:
-        means, number, offset = self._means, len(self._parts), self._sent
-        if self._beginning is None:
-            begin = means.fetcher.send(self.url, lambda: means.source.begin_upload(self.url))
-            self._beginning = means.careful.spawn(begin)
-        upload = await asyncio.shield(self._beginning)
+        context, number, offset = self._context, len(self._parts), self._sent
+        if self._upload is None:
+            begin = context.fetcher.send(self.url, lambda: context.source.begin_upload(self.url))
+            self._upload = context.shielded.spawn(begin)
+        upload = await asyncio.shield(self._upload)
         if upload.in_order and self._parts:
             await self._parts[-1]
-        await means.slots.acquire()
+        await context.part_slots.acquire()
         try:
             data = await self._spool.take()
         except BaseException:
-            means.slots.release()
+            context.part_slots.release()
             raise
         self._sent += len(data)
         put = partial(upload.put_part, number, offset, data, last=last)
-        task = means.spawn(means.fetcher.send(self.url, put, len(data)))
-        task.add_done_callback(lambda _: means.slots.release())
+        task = context.spawn(context.fetcher.send(self.url, put, len(data)))
+        task.add_done_callback(lambda _: context.part_slots.release())
         self._parts.append(task)

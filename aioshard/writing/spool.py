@@ -1,4 +1,4 @@
-"""A shard's bytes that wait to make up a part: in memory while there is room, or else on disk."""
+"""Holds a shard's bytes until they fill an upload part: in memory, or on disk when that is full."""
 
 import errno
 import os
@@ -10,28 +10,28 @@ from contextlib import contextmanager
 
 from aioshard.errors import UnavailableError
 from aioshard.runtime.threads import Threads
-from aioshard.writing.room import Room
+from aioshard.writing.memory import WriterMemory
 
 
 class SpoolFolder:
-    """Private, made when first needed, and shared by one writer's shards. Its methods block."""
+    """One writer's temporary folder, made when first needed. Its methods block."""
 
-    def __init__(self, room: Room) -> None:
-        self.room = room
+    def __init__(self, memory: WriterMemory) -> None:
+        self.memory = memory
         self._path: str | None = None
         self._removed = False
         self._lock = threading.Lock()
 
-    def append(self, name: str, parts: list[bytes]) -> None:
+    def append(self, name: str, blocks: list[bytes]) -> None:
         with self._lock:
             if self._removed:
                 return
             self._path = self._path or tempfile.mkdtemp(prefix="aioshard-")
             with open(os.path.join(self._path, name), "ab") as file:
-                file.writelines(parts)
+                file.writelines(blocks)
 
     def take(self, name: str, size: int) -> bytes:
-        """A cleaner of temporary files may have removed what was appended earlier."""
+        """Read and delete a file. Its size is checked, as temporary folders get cleaned."""
         assert self._path is not None
         with open(os.path.join(self._path, name), "rb") as file:
             os.unlink(file.name)
@@ -48,7 +48,7 @@ class SpoolFolder:
 
 
 @contextmanager
-def _spooling() -> Iterator[None]:
+def _disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -63,30 +63,29 @@ class Spool:
         self._folder = folder
         self._name = name
         self._threads = threads
-        self._parts: list[bytes] = []
+        self._blocks: list[bytes] = []
         self._in_memory = self.size = 0
 
     async def add(self, data: bytes) -> None:
-        self._parts.append(data)
+        self._blocks.append(data)
         self._in_memory += len(data)
         self.size += len(data)
-        self._folder.room.for_filling -= len(data)
-        if self._folder.room.for_filling < 0:
-            with _spooling():
+        self._folder.memory.free_for_spools -= len(data)
+        if self._folder.memory.free_for_spools < 0:
+            with _disk_errors():
                 await self._threads.run(self._folder.append, self._name, self.release())
 
     async def take(self) -> bytes:
         on_disk = self.size - self._in_memory
-        parts, self.size = self.release(), 0
-
+        blocks, self.size = self.release(), 0
         if on_disk:
-            with _spooling():
-                parts.insert(0, await self._threads.run(self._folder.take, self._name, on_disk))
-        # Not on a thread: each would keep freed parts in an allocator's arena of its own.
-        return b"".join(parts)
+            with _disk_errors():
+                blocks.insert(0, await self._threads.run(self._folder.take, self._name, on_disk))
+        # Joined here: on worker threads, each thread's malloc arena would keep the freed memory.
+        return b"".join(blocks)
 
     def release(self) -> list[bytes]:
-        parts, self._parts = self._parts, []
-        self._folder.room.for_filling += self._in_memory
+        blocks, self._blocks = self._blocks, []
+        self._folder.memory.free_for_spools += self._in_memory
         self._in_memory = 0
-        return parts
+        return blocks

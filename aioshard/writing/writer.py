@@ -1,4 +1,4 @@
-"""The async writer."""
+"""The async writer, and what it shares with the sync one."""
 
 import asyncio
 import weakref
@@ -8,115 +8,178 @@ from typing import Any, Self
 
 from aioshard.resources import Resources
 from aioshard.shard import Shard
-from aioshard.writing.dealing import Dealer
-from aioshard.writing.sink import Sink
+from aioshard.specs.describing import describe_spec
+from aioshard.writing.chunking import Chunker
+from aioshard.writing.publisher import Publisher
 from aioshard.writing.target import Name, WriteOptions, check_target
 
 
-class Writer:
-    """What `create` gives. A clean exit from `async with`, or `aclose`, publishes the shards.
+class WriterBase:
+    """Opens, publishes and aborts, for both writers. Its coroutines run on the client's loop."""
 
-    An exception, `abort` or dropping the writer discards whatever is unpublished.
+    _public_name = "aioshard.Writer"
+
+    def __init__(self, resources: Resources, spec: Name, options: WriteOptions) -> None:
+        self._spec, self._target = spec, check_target(spec, options)
+        self._chunker = Chunker(self._target, resources.budget.share // 8)
+        self._publisher = Publisher(resources, self._target)
+        self._scope = self._publisher.scope
+        self._transition = asyncio.Lock()  # Held while opening or publishing.
+        self._is_open = self._is_finishing = False
+        self._is_done = False  # Published or aborted. Not set by a failure, so closing raises it.
+
+    def __repr__(self) -> str:
+        condition = "closed" if self._scope.is_stopping else "open" if self._is_open else "unopened"
+        return f"<{self._public_name} {describe_spec(self._spec)} {condition}>"
+
+    @property
+    def shards(self) -> list[Shard]:
+        """The shards published so far, in order, with their sizes and record counts."""
+        return [shard for _, shard in sorted(self._publisher.published.copy().items())]
+
+    async def _start(self) -> None:
+        self._scope.check_loop()
+        async with self._transition:
+            self._check()
+            if not self._is_open:
+                try:
+                    await self._publisher.start()
+                except BaseException:
+                    await self._scope.aclose()
+                    raise
+                self._is_open = True
+
+    async def _publish(self) -> None:
+        if self._is_done:
+            return
+        try:
+            if not self._is_open:
+                await self._start()
+            async with self._transition:
+                if not self._is_done:
+                    self._check()
+                    self._is_finishing = True
+                    self._chunker.finish()
+                    await self._publisher.complete(self._chunker.ready)
+                    self._is_done = True
+        finally:
+            await self._scope.aclose()
+
+    async def _abort(self, cause: type[BaseException] = BaseException) -> None:
+        try:
+            if issubclass(cause, Exception) and not self._target.names.fixed:
+                # Publish the full numbered shards, or the store's speed would decide which exist.
+                with suppress(Exception):
+                    await self._publisher.complete(self._chunker.ready)
+        finally:
+            self._is_done = True
+            await self._scope.aclose()
+
+    def _check(self) -> None:
+        self._publisher.check()
+        if self._is_finishing:
+            raise RuntimeError("the writer is closed")
+
+
+class Writer(WriterBase):
+    """Writes records to one shard or many. `create` makes it.
+
+    Leaving `async with` normally, or `aclose()`, publishes the shards. An exception, `abort()` or
+    dropping the writer discards whatever is unpublished.
     """
 
     def __init__(self, resources: Resources, spec: Name, options: WriteOptions) -> None:
-        self._target = target = check_target(spec, options)
-        self._dealer = Dealer(target, resources.budget.share // 8)
-        self._sink = sink = Sink(resources, target)
-        self._turn = asyncio.Lock()
-        self._open = self._finished = False
-        self._is_over = False  # Published or given up. After a failure, closing again raises again.
-        sink.scope.stopping.subscribe(weakref.finalize(self, sink.scope.close).detach)
+        super().__init__(resources, spec, options)
+        self._scope.stopping.subscribe(weakref.finalize(self, self._scope.close).detach)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
-        self._sink.scope.check_loop()
-        async with self._turn:
-            self._check()
-            if not self._open:
-                try:
-                    await self._sink.start()
-                except BaseException:
-                    await self._free()
-                    raise
-                self._open = True
+        await self._start()
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if kind is None:
-            await self.aclose()
-            return
-        try:
-            if issubclass(kind, Exception) and not self._target.names.fixed:
-                # Numbered shards that are complete do not depend on how fast the store was.
-                with suppress(Exception):
-                    await self._sink.complete(self._dealer.ready)
-        finally:
-            await self.abort()
-
-    @property
-    def shards(self) -> list[Shard]:
-        """Those published so far, in order, with their sizes and counts."""
-        return [shard for _, shard in sorted(self._sink.published.copy().items())]
+        await (self.aclose() if kind is None else self._abort(kind))
 
     async def write(self, record: Any) -> None:
-        """If it raises `ValueError`, the record is not written, and the writer goes on."""
-        if not self._open:
-            await self
-        ready = self._dealer.ready
+        """Add one record, of the type that a reader of this format gives.
+
+        Raises:
+            ValueError: It would not read back the same. It is left out, and the writer goes on.
+            AioshardError: An upload has failed, and the unpublished shards are discarded.
+            RuntimeError: The writer is closed.
+
+        Cancelling:
+            The record is not written. A writer that was open stays usable.
+
+        Example:
+            await writer.write(["key", "value"])
+        """
+        if not self._is_open:
+            await self._start()
+        ready = self._chunker.ready
         if ready:
-            await self._sink.accept(ready)
+            await self._publisher.accept(ready)
         self._check()
-        self._dealer.add(record)
+        self._chunker.add(record)
         if ready:
-            self._sink.offer(ready)
+            self._publisher.offer(ready)
 
     async def write_many(self, records: Iterable[Any] | AsyncIterable[Any]) -> None:
-        """As `write` for each in turn."""
+        """Add each of `records` in turn.
+
+        Raises:
+            TypeError: `records` is a single `str`, `bytes` or `dict`.
+            Whatever `write` raises. The records before the failing one are written.
+
+        Cancelling:
+            The records taken from `records` so far are written, except perhaps the last. A writer
+            that was open stays usable.
+
+        Example:
+            await writer.write_many([str(n), "value"] for n in range(1000))
+        """
         check_many(records)
         if isinstance(records, AsyncIterable):
             async for record in records:
                 await self.write(record)
             return
-        if not self._open:
-            await self
+        if not self._is_open:
+            await self._start()
         rest, more = iter(records), True
         while more:
-            await self._sink.accept(self._dealer.ready)
+            await self._publisher.accept(self._chunker.ready)
             self._check()
-            more = self._dealer.add_until_ready(rest)
+            more = self._chunker.add_until_ready(rest)
 
     async def aclose(self) -> None:
-        """Publish everything, and free the writer."""
-        if self._is_over:
-            return
-        try:
-            if not self._open:
-                await self
-            async with self._turn:
-                if not self._is_over:
-                    self._check()
-                    self._finished = True
-                    self._dealer.finish()
-                    await self._sink.complete(self._dealer.ready)
-                    self._is_over = True
-        finally:
-            await self._free()
+        """Publish every shard and close the writer. After success or `abort`, it does nothing.
+
+        Raises:
+            ExistsError: Another writer published the same name first, and `overwrite` is off.
+            AioshardError: An upload or the publishing failed.
+            RuntimeError: The client was closed, or an earlier close was interrupted.
+
+        Cancelling:
+            Whatever is unpublished is discarded. `shards` lists what was published.
+
+        Example:
+            await writer.aclose()
+            print(writer.shards)
+        """
+        await self._publish()
 
     async def abort(self) -> None:
-        """Discard whatever is unpublished, and free the writer."""
-        self._is_over = True
-        await self._free()
+        """Discard whatever is unpublished and close the writer. It raises no store's error.
 
-    async def _free(self) -> None:
-        await self._sink.scope.aclose()
+        Cancelling:
+            The clean-up goes on in the background.
 
-    def _check(self) -> None:
-        self._sink.check()
-        if self._finished:
-            raise RuntimeError("the writer is closed")
+        Example:
+            await writer.abort()
+        """
+        await self._abort()
 
 
 def check_many(records: object) -> None:

@@ -1,4 +1,4 @@
-"""What lies where a writer is to publish: taken names, old indexes and other files' indexes."""
+"""Finds the files that are already where a writer will publish."""
 
 from dataclasses import dataclass
 
@@ -14,25 +14,25 @@ from aioshard.writing.target import Target, indexable
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class ExistingFiles:
     target: Target
     found: set[str]
-    shared_stems: set[str]
-    """With `a.tsv` there, `a.lineidx` is not for `a.txt` to touch."""
+    other_stems: set[str]
+    """Of other data files. If `a.tsv` exists, a writer of `a.txt` must leave `a.lineidx` alone."""
 
     def index_of(self, url: str, kind: Kind) -> str:
-        return beside(url, kind.suffixes[0], keep_extension=beside(url, "") in self.shared_stems)
+        return beside(url, kind.suffixes[0], keep_extension=beside(url, "") in self.other_stems)
 
     def stale_indexes(self, url: str) -> list[str]:
-        """Without `overwrite`, an index that has appeared since we began is a rival writer's."""
+        """The indexes to delete. Without `overwrite`, a new one belongs to another writer."""
         names = list(BESIDE.candidates(Shard(url), self.target.stale_kinds))
-        if beside(url, "") in self.shared_stems:
+        if beside(url, "") in self.other_stems:
             names = [name for name in names if name.startswith(split_query(url)[0])]
         return [name for name in names if self.target.overwrite or name in self.found]
 
 
-async def survey(finder: Finder, target: Target) -> Site:
-    """Raises if a name is taken. Without the right to list, it sees only what it can name."""
+async def find_existing(finder: Finder, target: Target) -> ExistingFiles:
+    """Raises if a name is taken. Where listing is forbidden, it checks only the names it knows."""
     names = target.names
     first = names.fixed or (names.url(0), names.url(1))
     query = split_query(first[0])[1]
@@ -51,7 +51,7 @@ async def survey(finder: Finder, target: Target) -> Site:
     others = (
         url for url in found if not is_ours(url) and is_data(base_name(url)) and indexable(url)
     )
-    shared = {beside(url, "") for url in others}
+    other_stems = {beside(url, "") for url in others}
     if len(first) > 1 and stems[0] == stems[1]:  # The number is in the extension.
-        shared.add(beside(first[0], ""))
-    return Site(target, found, shared)
+        other_stems.add(beside(first[0], ""))
+    return ExistingFiles(target, found, other_stems)

@@ -1,8 +1,9 @@
-"""Encoding records and dealing them to shards. It does no I/O, and runs on the caller's thread.
+"""Encodes records, assigns them to shards and joins them into chunks, on the caller's thread.
 
-Ctrl-C may strike between any two statements, and the caller may then go on or close. So each
+Ctrl-C may be raised between any two statements, and the caller may then go on or close. So each
 change is prepared first, and made by one assignment on one line. CPython handles no signal
-inside such a statement, and only its first store can run out of memory.
+inside such a statement, and only its first store can run out of memory. A signal handler may also
+call the writer, so the counts of records and chunks are compared just before each assignment.
 """
 
 from array import array
@@ -17,29 +18,29 @@ from aioshard.writing.target import Target
 
 _SMALLEST_CHUNK = 4 * KIB
 _LARGEST_CHUNK = 1 * MIB
-_PART_COST = 40  # What a bytes object takes beside its content.
+_RECORD_OVERHEAD = 40  # The memory of a bytes object, apart from its content.
 
 
-class Ending(NamedTuple):
+class ShardTotals(NamedTuple):
     records: int | None
     size: int
 
 
 class Chunk(NamedTuple):
-    """Bytes for one shard. Its last chunk has an ending."""
+    """Encoded records of one shard. Only the shard's last chunk has `totals`."""
 
     shard: int
     data: bytes
     starts: "array[int]"
     """Where its records start in the shard, if there is to be an index."""
-    ending: Ending | None
+    totals: ShardTotals | None
 
 
-Ready = OrderedDict[int, Chunk]
-"""A queue. Unlike a deque, it can be added to by an assignment."""
+ChunkQueue = OrderedDict[int, Chunk]
+"""Chunks by serial number. Unlike a deque, it can be appended to by an assignment."""
 
 
-class _Open:
+class _OpenShard:
     """A shard's next chunk. `offset` bytes, which hold `earlier` records, came before it."""
 
     __slots__ = ("before", "earlier", "number", "offset", "parts", "previous", "size")
@@ -55,25 +56,25 @@ class _Open:
         self.parts: list[bytes] = []
 
 
-class Dealer:
-    def __init__(self, target: Target, room: int) -> None:
+class Chunker:
+    def __init__(self, target: Target, memory: int) -> None:
         self._target = target
         self._encoder = encoder_for(target.format, target.names.url(0), target.codec is not None)
-        self._open = [_Open(number) for number in range(len(target.names.fixed) or 1)]
+        self._shards = [_OpenShard(number) for number in range(len(target.names.fixed) or 1)]
         self._records = self._chunks = 0
         self._is_finished = False
-        self._chunk_size = max(_SMALLEST_CHUNK, min(_LARGEST_CHUNK, room // len(self._open)))
-        self.ready = Ready()
+        self._chunk_size = max(_SMALLEST_CHUNK, min(_LARGEST_CHUNK, memory // len(self._shards)))
+        self.ready = ChunkQueue()
 
     def add(self, record: Any) -> None:
-        """Whatever is raised, the record is wholly in or wholly out; if it is refused, out."""
+        """Add a record. After any exception it is wholly in or wholly out; if refused, out."""
         records, chunks, encoder = self._records, self._chunks, self._encoder
-        shard = self._open[turn := records % len(self._open)]
+        shard = self._shards[slot := records % len(self._shards)]
         data = encoder.encode(record)
         size, limit = shard.size + len(data), self._target.max_size
         if not shard.size or (limit and size + len(encoder.after) > limit):
-            self._add_first(turn, record, data, records, chunks)
-            shard = self._open[turn]
+            self._add_first(slot, record, data, records, chunks)
+            shard = self._shards[slot]
         else:
             previous, parts = encoder.follows(record, shard.previous), shard.parts
             if shard.size < encoder.head_size:
@@ -82,12 +83,12 @@ class Dealer:
             if records != self._records or chunks != self._chunks:
                 raise _reentered()
             parts[end:], shard.size, shard.previous, self._records = new, size, previous, count
-        held = shard.size - shard.offset + _PART_COST * len(shard.parts)
+        held = shard.size - shard.offset + _RECORD_OVERHEAD * len(shard.parts)
         if held >= self._chunk_size and shard.size >= encoder.head_size:
-            self._seal(turn, ends=False)
+            self._queue_chunk(slot, last=False)
 
     def add_until_ready(self, records: Iterator[Any]) -> bool:
-        """Stops when there is a chunk to hand over. Says whether there may be more records."""
+        """Add records until a chunk is ready. Returns whether there may be more records."""
         for record in records:
             self.add(record)
             if self.ready:
@@ -96,45 +97,45 @@ class Dealer:
 
     def finish(self) -> None:
         self._is_finished = True
-        for turn, shard in enumerate(self._open):
+        for slot, shard in enumerate(self._shards):
             if not shard.size:
-                if shard.number > turn:  # A numbered shard whose first record was interrupted.
+                if shard.number > slot:  # A numbered shard whose first record was interrupted.
                     continue
                 shard.before = self._encoder.when_empty
                 shard.size = len(shard.before)
-            self._seal(turn, ends=True)
+            self._queue_chunk(slot, last=True)
 
-    def _add_first(self, turn: int, record: Any, data: bytes, records: int, chunks: int) -> None:
+    def _add_first(self, slot: int, record: Any, data: bytes, records: int, chunks: int) -> None:
         """Begin a shard with this record, after ending the one that is too full for it."""
         previous = self._encoder.follows(record, None)
         before, data = self._encoder.as_first(record, data)
-        if self._open[turn].size and chunks == self._chunks:
-            self._seal(turn, ends=True)
+        if self._shards[slot].size and chunks == self._chunks:
+            self._queue_chunk(slot, last=True)
             chunks += 1
-        shard = _Open(self._open[turn].number, previous=previous)
+        shard = _OpenShard(self._shards[slot].number, previous=previous)
         shard.before, shard.parts, shard.size = before, [data], len(before) + len(data)
         self._encoder.accepted()
         if records != self._records or chunks != self._chunks or self._is_finished:
             raise _reentered()
-        self._open[turn], self._records = shard, records + 1
+        self._shards[slot], self._records = shard, records + 1
 
-    def _seal(self, turn: int, *, ends: bool) -> None:
-        records, chunks, shard = self._records, self._chunks, self._open[turn]
-        after, count = self._encoder.after if ends else b"", shard.earlier + len(shard.parts)
+    def _queue_chunk(self, slot: int, *, last: bool) -> None:
+        records, chunks, shard = self._records, self._chunks, self._shards[slot]
+        after, count = self._encoder.after if last else b"", shard.earlier + len(shard.parts)
         starts = array("Q")
         if self._target.index is not None and shard.parts:
             first = shard.offset + len(shard.before)
             starts.extend(accumulate(map(len, shard.parts[:-1]), initial=first))
             starts[0] = shard.offset  # In an index, a byte order mark belongs to the first row.
-        if ends:
-            ending = Ending(count if self._target.format else None, shard.size + len(after))
-            rest = _Open(shard.number + 1)
+        if last:
+            totals = ShardTotals(count if self._target.format else None, shard.size + len(after))
+            rest = _OpenShard(shard.number + 1)
         else:
-            ending, rest = None, _Open(shard.number, shard.size, count, shard.previous)
-        chunk = Chunk(shard.number, b"".join([shard.before, *shard.parts, after]), starts, ending)
+            totals, rest = None, _OpenShard(shard.number, shard.size, count, shard.previous)
+        chunk = Chunk(shard.number, b"".join([shard.before, *shard.parts, after]), starts, totals)
         if records != self._records or chunks != self._chunks:
             raise _reentered()
-        self.ready[chunks], self._open[turn], self._chunks = chunk, rest, chunks + 1
+        self.ready[chunks], self._shards[slot], self._chunks = chunk, rest, chunks + 1
 
 
 def _reentered() -> RuntimeError:
