@@ -16,15 +16,22 @@ T = TypeVar("T")
 _ROWS_WITHOUT_GROUPS = 4096  # Converting them to Arrow takes a few milliseconds.
 
 View = Literal["records", "bare", "stored", "arrow"]
-"""What a strategy draws: decoded records, their bytes without or with framing, or Arrow."""
+"""What a strategy takes: records, their bytes without or with framing, or Arrow tables."""
 
 
 @dataclass(frozen=True)
 class ByCount:
-    """Lists of `n` records.
+    """A batch strategy that gives lists of `n` records.
 
-    A list is shorter at the end and before a fault, unless `drop_last` leaves that one out, and
-    when `max_wait` seconds pass with some records ready.
+    Options:
+        drop_last=False: Leave out the shorter list that comes at the end or before an error.
+        max_wait=None: Give a shorter list once this many seconds have passed with records ready.
+
+    Raises:
+        ValueError: `n` is below 1, or `max_wait` is negative.
+
+    Example:
+        batches = reader.batches(aioshard.ByCount(64, drop_last=True))
     """
 
     n: int
@@ -48,16 +55,27 @@ class ArrowFeed(Feed[Any], Protocol):
     def holds_arrow(self) -> bool: ...
 
     async def count_group(self) -> int:
-        """The rows that are left of the next row group."""
+        """How many rows of the next row group have not been taken."""
 
     def take_tables(self, n: int) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
 class AsArrow:
-    """A `pyarrow.RecordBatch` of `n` rows, or with `None` of each row group or blocklet.
+    """A batch strategy that gives each batch as a `pyarrow.RecordBatch`.
 
     Rows of a columnar file never become Python objects. Other records must be dicts or lists.
+
+    Options:
+        n=None: The rows in a batch. By default a row group or blocklet, or else 4,096 records.
+
+    Raises:
+        ValueError: `n` is below 1.
+        SpecError: pyarrow is not installed.
+        CorruptError: While reading, a column's values fit no one Arrow type.
+
+    Example:
+        batches = reader.batches(aioshard.AsArrow(1024))
     """
 
     n: int | None = None
@@ -83,7 +101,7 @@ class AsArrow:
 @public
 @dataclass(frozen=True, slots=True)
 class Payload:
-    """`count` undecoded records of one shard."""
+    """Undecoded bytes from one shard, which hold `count` records."""
 
     data: bytes = field(repr=False)
     shard: Shard
@@ -92,7 +110,7 @@ class Payload:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Origin:
-    """One reading of one shard, and the bytes that make a valid file of any of its records."""
+    """One pass over one shard. `before` and `after` make a valid file of any of its records."""
 
     shard: Shard
     before: bytes
@@ -110,7 +128,7 @@ class UndecodedFeed(Feed[Undecoded], Protocol):
 
 @dataclass(frozen=True)
 class PayloadStrategy:
-    """Draws bytes instead of records. `max_bytes=None` is no limit."""
+    """The base of the strategies that take undecoded bytes instead of records."""
 
     max_bytes: Size | None = "6MiB"
     _view: ClassVar[View]
@@ -132,7 +150,21 @@ class PayloadStrategy:
 
 @dataclass(frozen=True)
 class SingleRecord(PayloadStrategy):
-    """One `Payload` for each record, without binary framing. A line keeps its line end."""
+    """A batch strategy that gives a `Payload` for each record, without its binary framing.
+
+    A line keeps its line end.
+    It cannot go with `shuffle`, `columns`, `where`, `transform` or `mix`.
+
+    Options:
+        max_bytes="6MiB": The size of the largest payload, or `None` for no limit.
+
+    Raises:
+        ValueError: `max_bytes` is not a positive size.
+        LimitError: While reading, one record does not fit in a payload.
+
+    Example:
+        payloads = reader.batches(aioshard.SingleRecord("1MiB"))
+    """
 
     _view = "bare"
 
@@ -147,7 +179,21 @@ class SingleRecord(PayloadStrategy):
 
 @dataclass(frozen=True)
 class MultiRecord(PayloadStrategy):
-    """As many records of one shard as fit, as they are stored. Each `Payload` is a valid file."""
+    """A batch strategy that fills each `Payload` with one shard's records, as they are stored.
+
+    Each payload is a valid file: it has CSV's header and tar's end marker.
+    It cannot go with `shuffle`, `columns`, `where`, `transform` or `mix`.
+
+    Options:
+        max_bytes="6MiB": The size of the largest payload, or `None` for no limit.
+
+    Raises:
+        ValueError: `max_bytes` is not a positive size.
+        LimitError: While reading, one record does not fit in a payload.
+
+    Example:
+        payloads = reader.batches(aioshard.MultiRecord("1MiB"))
+    """
 
     _view = "stored"
 

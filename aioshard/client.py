@@ -18,6 +18,7 @@ from typing import (
 )
 
 from aioshard.arguments import Size
+from aioshard.docstrings import as_client_method, with_sections
 from aioshard.fetch import Fetcher, Retry
 from aioshard.fetch.cache import Cache
 from aioshard.plan.state import Saved
@@ -45,7 +46,21 @@ _OfDicts = Literal["tar", "parquet", "carbondata"]
 _At = tuple[Position, T]
 
 
+_CLIENT_OPTIONS = """\
+Client options:
+    storage_options=None: Credentials and endpoints of the stores.
+    sources=None: `{"scheme": source}` adds or replaces a store. You close it.
+    memory="256MiB": The budget for read-ahead and uploads.
+    concurrency=None: The most requests in flight to each store. By default it tunes itself.
+    retry=Retry(): When to give up on a request.
+    hedge=True: Repeat a request that is far slower than its peers.
+    cache=None: A folder, or a `Cache`, that keeps fetched blocks on disk."""
+_OWN_CLIENT = _CLIENT_OPTIONS + "\n    These are for a private client. To share one, use `Client`."
+
+
 class ClientOptions(TypedDict, total=False):
+    """The options of `Client`, for `**options: Unpack[ClientOptions]`."""
+
     storage_options: Mapping[str, Any] | None
     sources: Mapping[str, AsyncSource] | None
     memory: Size
@@ -67,8 +82,8 @@ class CreateOptions(WriteOptions, ClientOptions, total=False):
     pass
 
 
-# These narrow the options to those under which the format decides a record's type. A checker
-# objects to narrowing a key, and honours it all the same.
+# For the overloads: the sets of options under which the format alone decides a record's type.
+# mypy reports narrowing a key of a TypedDict as an error, but applies it.
 class _Bare(OpenOptions, Generic[F], total=False):
     format: Required[F]  # type: ignore[misc]
     transform: None  # type: ignore[misc]
@@ -91,7 +106,7 @@ class _Rows(OpenIndexedOptions, Generic[F], total=False):
 
 
 def divide_options(options: Mapping[str, Any]) -> tuple[ClientOptions, Any]:
-    """Those of the client, and the others."""
+    """Split options into those of the client and the rest."""
     names = ClientOptions.__annotations__
     return (
         cast(ClientOptions, {name: value for name, value in options.items() if name in names}),
@@ -134,8 +149,51 @@ def open(spec: Spec, **options: Unpack[_Placed[AsyncSplitter[T]]]) -> Reader[_At
 def open(spec: Spec, **options: Unpack[_Positions]) -> Reader[_At[Any]]: ...
 @overload
 def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]: ...
+@with_sections(_OWN_CLIENT)
 def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
-    """`Client.open` with a client of its own, which closes with the reader."""
+    """Make a `Reader` of the records in a data set. It starts when it is entered or first read.
+
+    `spec` is a path, URL or pattern (`train@16.tsv`, `{0..9}.tar`, `*.jsonl.gz`, a folder), a
+    `Shard`, a `Manifest`, or a list of these. Sizes are bytes, or text such as "64MiB".
+
+    Options:
+        format="auto": A name such as "jsonl", an instance from `aioshard.formats`, or your own
+            splitter. "auto" goes by the suffix, then by the signature, and otherwise means text.
+        compression="auto": A codec's name, or `None` for the stored bytes.
+        columns=None: Keep only these: names, compiled patterns, or positions for "tsv".
+        where=None: A plain function of a record. Only the records that it accepts are given.
+        transform=None: A plain function that is applied to each record, after `where`.
+        positions=False: Give `(Position, record)` pairs.
+        epochs=1: The number of passes, or `None` for no end.
+        start_epoch=0: The number of the first epoch, which chooses its shuffled order.
+        shuffle=False: Give each epoch in a different random order.
+        seed=0: Decides the shuffled order, together with the epoch.
+        shuffle_buffer="64MiB": The size of a shuffle window. A reader holds two.
+        shuffle_parts=None: For columnar formats, shuffle parts of row groups instead of rows.
+        rank=0: Which share of the data to read.
+        world_size=1: The number of shares. Across ranks, each record comes once an epoch.
+        even=None: "drop" or "pad" gives every rank the same number of records.
+        state=None: Resume from a `state_dict()`, or from a list of every rank's.
+        on_error="raise": For corrupt data, "skip", or a function that gets each `CorruptError`.
+        max_record="256MiB": The size of the longest record allowed.
+        progress=False: Draw a progress bar on standard error.
+
+    Raises:
+        TypeError, ValueError: An option is wrong. The other errors come when the reader is used.
+        SpecError: The spec is malformed, or its scheme or format is unknown.
+        NotFoundError, AccessError: A shard is missing, or the store refuses it.
+        UnavailableError, ChangedError: The retries ran out, or a shard changed after the listing.
+        CorruptError, LimitError: The data cannot be decoded, or a record is too long.
+        StateError: `state` does not fit the data or the options.
+
+    Cancelling:
+        An interrupted read consumes nothing: reading can go on, and `state_dict()` stays exact.
+
+    Example:
+        async with aioshard.open("data/*.jsonl", shuffle=True) as reader:
+            async for batch in reader.batches(256):
+                print(len(batch))
+    """
     for_client, for_reader = divide_options(options)
     return Reader(Session(Resources(True, **for_client), spec, for_reader))
 
@@ -150,10 +208,131 @@ def open_indexed(spec: Spec, **options: Unpack[_Rows[Literal["tsv"]]]) -> Table[
 def open_indexed(spec: Spec, **options: Unpack[_Rows[AsyncSplitter[T]]]) -> Table[T]: ...
 @overload
 def open_indexed(spec: Spec, **options: Unpack[OpenIndexedOptions]) -> Table[Any]: ...
+@with_sections(_OWN_CLIENT)
 def open_indexed(spec: Spec, **options: Unpack[OpenIndexedOptions]) -> Table[Any]:
-    """`Client.open_indexed` with a client of its own, which closes with the table."""
+    """Make a `Table`, which gives a data set's rows by number through its offset indexes.
+
+    `spec` is as for `open`, and its shards must not be compressed. An async table loads its
+    indexes when it is entered or awaited, and a sync table in this call.
+
+    Options:
+        format="auto": "text", "byte_lines", "jsonl", "tsv", "recordio" or "tfrecord", by name or
+            as an instance.
+        index=None: The index file, or a folder of indexes. By default they are beside the shards.
+        missing_index="build": Build a missing index in memory, with a warning. "error" refuses.
+        linelist="auto": The URL of a list of rows to select. "auto" applies each shard's
+            `.linelist` file, and `None` ignores those.
+        classes=None: Select only these classes of the `.chunks` files.
+        companions=(): `["label"]` reads `x.label.tsv` beside `x.tsv`, and makes each row a tuple.
+        columns=None: Keep only these columns of the main file.
+        transform=None: A plain function that is applied to each row.
+
+    Raises:
+        TypeError, ValueError: An option is wrong.
+        SpecError: The spec is malformed, or its shards cannot be read by offset.
+        NotFoundError: A shard, a companion or a required index is missing.
+        CorruptError: An index, line list or companion does not fit its shard.
+        AccessError, UnavailableError: The store refuses, or the retries ran out.
+
+    Cancelling:
+        A table that is interrupted while it opens is closed.
+
+    Example:
+        async with aioshard.open_indexed("data/train.tsv") as table:
+            rows = await table.get_many([5, 0, 42])
+    """
     for_client, for_table = divide_options(options)
     return Table(Resources(True, **for_client), spec, for_table)
+
+
+@with_sections(_OWN_CLIENT)
+async def ls(spec: Spec, missing_ok: bool = False, **options: Unpack[ClientOptions]) -> list[Shard]:
+    """List the shards that a spec names, in the order in which they would be read.
+
+    `spec` is as for `open`.
+
+    Options:
+        missing_ok=False: Leave out missing shards, and allow a pattern to match nothing.
+
+    Raises:
+        SpecError, LimitError: The spec is malformed, or stands for too many names.
+        NotFoundError: A shard is missing, or a pattern matches nothing.
+        AccessError, UnavailableError: The store refuses, or the retries ran out.
+
+    Cancelling:
+        The listing's requests are cancelled.
+
+    Example:
+        for shard in await aioshard.ls("data/*.jsonl"):
+            print(shard.name, shard.size)
+    """
+    async with aclosing((resources := Resources(True, **options)).scope):
+        return await list_shards(resources, spec, missing_ok)
+
+
+@with_sections(_OWN_CLIENT)
+async def build_index(
+    spec: Spec,
+    *,
+    kind: str = "auto",
+    target: Path | None = None,
+    overwrite: bool = False,
+    format: str | AsyncSplitter[Any] = "auto",
+    **options: Unpack[ClientOptions],
+) -> list[str]:
+    """Scan each shard of `spec` and write its offset index. Returns the URLs written.
+
+    Options:
+        kind="auto": "lineidx", "lineidx.8b", "idx" or "index". By default the format decides.
+        target=None: An index file or a folder to write to. By default, beside each shard.
+        overwrite=False: Replace a shard's existing indexes, of every kind.
+        format="auto": As for `open_indexed`.
+
+    Raises:
+        ExistsError: An index exists, and `overwrite` is off.
+        SpecError: The shards cannot be indexed, or `kind` or `target` does not suit them.
+        NotFoundError, CorruptError: A shard is missing or damaged.
+        AccessError, UnavailableError: The store refuses, or the retries ran out.
+
+    Cancelling:
+        The indexes written so far stay. Each is whole or absent.
+
+    Example:
+        await aioshard.build_index("data/train.tsv", kind="lineidx.8b")
+    """
+    async with aclosing((resources := Resources(True, **options)).scope):
+        return await building.build_index(resources, spec, kind, target, overwrite, format)
+
+
+@with_sections(_OWN_CLIENT)
+def create(spec: Name, **options: Unpack[CreateOptions]) -> Writer:
+    """Make a `Writer` of one shard or many. Each shard appears whole or not at all.
+
+    `spec` is one file, or `out@16.tsv` for 16 shards that get a record each in turn, or
+    `out-{:05}.tar` with `max_size` for numbered shards, each published once it is full.
+
+    Options:
+        format="auto": A name or an instance as for `open`, or "raw" for bytes as they are.
+        compression="auto": "gzip", "zstd" or `None`. By default the suffix decides.
+        index=False: `True` also writes each shard's usual index; a name chooses its kind.
+        max_size=None: The most bytes in a numbered shard, before compression.
+        overwrite=False: Replace files that exist.
+
+    Raises:
+        TypeError, ValueError: An option is wrong.
+        SpecError: This name, format, codec or store cannot be written.
+        ExistsError: On opening or publishing, a shard exists and `overwrite` is off.
+        AccessError, UnavailableError: The store refuses, or the retries ran out.
+
+    Cancelling:
+        Like any exception that leaves the block, it discards whatever is unpublished.
+
+    Example:
+        async with aioshard.create("out@2.tsv", index=True) as writer:
+            await writer.write(["key", "value"])
+    """
+    for_client, for_writer = divide_options(options)
+    return Writer(Resources(True, **for_client), spec, for_writer)
 
 
 def typed_as(model: F) -> Callable[[object], F]:
@@ -162,20 +341,30 @@ def typed_as(model: F) -> Callable[[object], F]:
 
 
 def as_method(model: Callable[P, T]) -> Callable[Concatenate[Any, P], T]:
-    """Only for `typed_as`. A type checker applies this to each of the overloads."""
+    """The model's type with `self` added, for `typed_as`. mypy applies it to each overload."""
     return cast("Callable[Concatenate[Any, P], T]", model)
 
 
+@with_sections(_CLIENT_OPTIONS)
 class Client:
-    """Holds connections, credentials and the memory budget for any number of readers.
+    """Shares connections, credentials and a memory budget among readers, tables and writers.
 
-    The options are `storage_options`, `sources`, `memory="256MiB"`, `concurrency`, `retry`,
-    `hedge` and `cache`.
-    Closing the client closes its readers.
+    Closing the client closes all that it has opened. An async client belongs to one event loop.
+    Threads may share a sync client, and it reconnects in a forked child.
+
+    Raises:
+        TypeError, ValueError: An option is wrong.
+
+    Example:
+        async with aioshard.Client(memory="1GiB") as client:
+            shards = await client.ls("data/*.jsonl")
     """
 
     def __init__(self, **options: Unpack[ClientOptions]) -> None:
         self._resources = Resources(**options)
+
+    def __repr__(self) -> str:
+        return f"<aioshard.Client {'closed' if self._resources.scope.is_stopping else 'open'}>"
 
     async def __aenter__(self) -> Self:
         self._resources.scope.check_loop()
@@ -186,26 +375,35 @@ class Client:
         await self.aclose()
 
     async def aclose(self) -> None:
+        """Close the client with its readers, tables and writers. Unpublished shards are discarded.
+
+        Cancelling:
+            The closing goes on in the background.
+
+        Example:
+            await client.aclose()
+        """
         await self._resources.scope.aclose()
 
+    @as_client_method(ls)
     async def ls(self, spec: Spec, missing_ok: bool = False) -> list[Shard]:
-        """The shards that a spec names, in the order in which they would be read."""
         return await list_shards(self._resources, spec, missing_ok)
 
     @typed_as(as_method(open))
+    @as_client_method(open)
     def open(self, spec: Spec, **options: Unpack[ReadOptions]) -> Reader[Any]:
-        """A reader of the spec's records. Nothing is fetched until it is entered or read."""
         return Reader(Session(self._resources, spec, options))
 
     @typed_as(as_method(open_indexed))
+    @as_client_method(open_indexed)
     def open_indexed(self, spec: Spec, **options: Unpack[TableOptions]) -> Table[Any]:
-        """A table of the spec's rows. Its indexes are found when it is entered or awaited."""
         return Table(self._resources, spec, options)
 
+    @as_client_method(create)
     def create(self, spec: Name, **options: Unpack[WriteOptions]) -> Writer:
-        """A writer of one shard, of `name@N`, or with `max_size` of numbered shards."""
         return Writer(self._resources, spec, options)
 
+    @as_client_method(build_index)
     async def build_index(
         self,
         spec: Spec,
@@ -215,34 +413,7 @@ class Client:
         overwrite: bool = False,
         format: str | AsyncSplitter[Any] = "auto",
     ) -> list[str]:
-        """Write each shard's index, beside it or in `target`. Gives the URLs written."""
         return await building.build_index(self._resources, spec, kind, target, overwrite, format)
-
-
-async def ls(spec: Spec, missing_ok: bool = False, **options: Unpack[ClientOptions]) -> list[Shard]:
-    """`Client.ls` with a client of its own."""
-    async with aclosing((resources := Resources(True, **options)).scope):
-        return await list_shards(resources, spec, missing_ok)
-
-
-async def build_index(
-    spec: Spec,
-    *,
-    kind: str = "auto",
-    target: Path | None = None,
-    overwrite: bool = False,
-    format: str | AsyncSplitter[Any] = "auto",
-    **options: Unpack[ClientOptions],
-) -> list[str]:
-    """`Client.build_index` with a client of its own."""
-    async with aclosing((resources := Resources(True, **options)).scope):
-        return await building.build_index(resources, spec, kind, target, overwrite, format)
-
-
-def create(spec: Name, **options: Unpack[CreateOptions]) -> Writer:
-    """`Client.create` with a client of its own, which closes with the writer."""
-    for_client, for_writer = divide_options(options)
-    return Writer(Resources(True, **for_client), spec, for_writer)
 
 
 def mix(
@@ -253,9 +424,28 @@ def mix(
     until: Until = "first",
     state: Saved | None = None,
 ) -> Reader[Any]:
-    """A reader that owns these unopened readers and draws each record from one, by weight.
+    """Make a `Reader` that draws each record from one of `readers`, at random by `weights`.
 
-    It ends when a draw finds its reader empty, or with `until="all"` when all are.
+    The readers must be unopened. The mix owns them, and closes them when it closes.
+
+    Options:
+        seed=0: Decides the draws.
+        until="first": End when a draw finds its reader empty, or with "all" when all are empty.
+        state=None: Resume from a mix's `state_dict()`, or from a list of every rank's.
+
+    Raises:
+        TypeError, ValueError: The readers, the weights or an option are wrong.
+        StateError: `state` does not fit.
+        Whatever one of the readers raises, when the mix is read.
+
+    Cancelling:
+        An interrupted read consumes nothing.
+
+    Example:
+        readers = [aioshard.open("data/*.jsonl"), aioshard.open("data/train.tsv")]
+        async with aioshard.mix(readers, [9, 1]) as reader:
+            async for record in reader:
+                print(record)
     """
     readers = list(readers)
     if not all(isinstance(reader, Reader) for reader in readers):

@@ -52,7 +52,14 @@ def numbered_set(spec: str) -> NumberedSet | None:
 
 
 def parse(spec: str) -> tuple[str, int, str]:
-    """`train@200.tsv` gives `("train", 200, ".tsv")`. A URL's query stays with the suffix."""
+    """Split `base@N.suffix` into `(base, N, suffix)`. A URL's query stays with the suffix.
+
+    Raises:
+        SpecError: The spec does not have this form, or N is 0.
+
+    Example:
+        assert aioshard.specs.parse("train@200.tsv") == ("train", 200, ".tsv")
+    """
     found = numbered_set(check_text(spec))
     if found is None or found.count < 1:
         raise SpecError("expected base@N or base@N.suffix, with N at least 1", url=spec)
@@ -60,7 +67,14 @@ def parse(spec: str) -> tuple[str, int, str]:
 
 
 def parse_name(name: str) -> tuple[str, int, int, str]:
-    """`train-00007-of-00200.tsv` gives `("train", 7, 200, ".tsv")`."""
+    """Split the name of one shard of a numbered set into `(base, number, count, suffix)`.
+
+    Raises:
+        SpecError: The name does not have this form, or its number is not below its count.
+
+    Example:
+        assert aioshard.specs.parse_name("a-00007-of-00200.tsv") == ("a", 7, 200, ".tsv")
+    """
     folder, match, query = _match_last(_MEMBER, check_text(name))
     if not match:
         raise SpecError("expected a name such as base-00000-of-00002.suffix", url=name)

@@ -19,9 +19,16 @@ _SPECIAL = re.compile(r"[,{}@*?[]|::")
 
 
 def expand(spec: str) -> list[str]:
-    """The names that lists, braces and `@N` spell out, in order and each once.
+    """The names that lists, braces and `@N` stand for, in order and each once.
 
     Wildcards stay as they are, since only a store can say what they match.
+
+    Raises:
+        SpecError: The spec is malformed.
+        LimitError: It stands for more than a million names, or for names that are too long.
+
+    Example:
+        assert aioshard.specs.expand("{a,b}.txt") == ["a.txt", "b.txt"]
     """
     names: list[str] = []
     for pattern in list_items(check_text(spec)):

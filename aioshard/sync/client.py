@@ -16,6 +16,7 @@ from aioshard.client import (
     list_shards,
     typed_as,
 )
+from aioshard.docstrings import as_sync
 from aioshard.plan.state import Saved
 from aioshard.protocols import AsyncSplitter
 from aioshard.reading.mix import Mix, Until
@@ -52,14 +53,17 @@ _OPEN = _with_sync_reader(asynchronous.open)
 _OPEN_INDEXED = _with_sync_table(asynchronous.open_indexed)
 
 
+@as_sync(asynchronous.Client)
 class Client:
-    """`aioshard.Client` without `await`. Threads may share it, and a forked child reconnects."""
-
     _is_implicit = False
 
     def __init__(self, **options: Unpack[ClientOptions]) -> None:
         self._options = options
         self._connect()
+
+    def __repr__(self) -> str:
+        closed = self._portal.resources.scope.is_stopping
+        return f"<aioshard.sync.Client {'closed' if closed else 'open'}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Client, **self._options), ()
@@ -71,17 +75,18 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @as_sync(asynchronous.Client.aclose)
     def close(self) -> None:
         self._portal.close()
 
+    @as_sync(asynchronous.Client.ls)
     def ls(self, spec: Spec, missing_ok: bool = False) -> list[Shard]:
-        """The shards that a spec names, in the order in which they would be read."""
         portal = self._own_portal()
         return portal.call(lambda: list_shards(portal.resources, spec, missing_ok))
 
     @typed_as(as_method(_OPEN))
+    @as_sync(asynchronous.Client.open)
     def open(self, spec: Spec, **options: Unpack[ReadOptions]) -> Reader[Any]:
-        """A reader of the spec's records. Nothing is fetched until it is used."""
         spec = check_spec(spec)
 
         def assemble() -> tuple[Session, Portal]:
@@ -91,15 +96,16 @@ class Client:
         return Reader(assemble)
 
     @typed_as(as_method(_OPEN_INDEXED))
+    @as_sync(asynchronous.Client.open_indexed)
     def open_indexed(self, spec: Spec, **options: Unpack[TableOptions]) -> Table[Any]:
-        """A table of the spec's rows."""
         spec, settings = check_spec(spec), check_table_options(options)
         return Table[Any](self, spec, settings)._open()
 
+    @as_sync(asynchronous.Client.create)
     def create(self, spec: Name, **options: Unpack[WriteOptions]) -> Writer:
-        """A writer of one shard, of `name@N`, or with `max_size` of numbered shards."""
         return Writer(self, spec, options)
 
+    @as_sync(asynchronous.Client.build_index)
     def build_index(
         self,
         spec: Spec,
@@ -109,7 +115,6 @@ class Client:
         overwrite: bool = False,
         format: str | AsyncSplitter[Any] = "auto",
     ) -> list[str]:
-        """Write each shard's index, beside it or in `target`. Gives the URLs written."""
         portal = self._own_portal()
         return portal.call(
             lambda: building.build_index(portal.resources, spec, kind, target, overwrite, format)
@@ -136,28 +141,29 @@ class _ImplicitClient(Client):
     _is_implicit = True
 
 
+@as_sync(asynchronous.ls)
 def ls(spec: Spec, missing_ok: bool = False, **options: Unpack[ClientOptions]) -> list[Shard]:
-    """`Client.ls` with a client of its own."""
     with _ImplicitClient(**options) as client:
         return client.ls(spec, missing_ok)
 
 
 @typed_as(_OPEN)
+@as_sync(asynchronous.open)
 def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
-    """`Client.open` with a client of its own, which closes with the reader."""
     for_client, for_reader = divide_options(options)
     reader: Reader[Any] = _ImplicitClient(**for_client).open(spec, **for_reader)
     return reader
 
 
 @typed_as(_OPEN_INDEXED)
+@as_sync(asynchronous.open_indexed)
 def open_indexed(spec: Spec, **options: Unpack[OpenIndexedOptions]) -> Table[Any]:
-    """`Client.open_indexed` with a client of its own, which closes with the table."""
     for_client, for_table = divide_options(options)
     table: Table[Any] = _ImplicitClient(**for_client).open_indexed(spec, **for_table)
     return table
 
 
+@as_sync(asynchronous.build_index)
 def build_index(
     spec: Spec,
     *,
@@ -167,19 +173,19 @@ def build_index(
     format: str | AsyncSplitter[Any] = "auto",
     **options: Unpack[ClientOptions],
 ) -> list[str]:
-    """`Client.build_index` with a client of its own."""
     with _ImplicitClient(**options) as client:
         return client.build_index(
             spec, kind=kind, target=target, overwrite=overwrite, format=format
         )
 
 
+@as_sync(asynchronous.create)
 def create(spec: Name, **options: Unpack[CreateOptions]) -> Writer:
-    """`Client.create` with a client of its own, which closes with the writer."""
     for_client, for_writer = divide_options(options)
     return _ImplicitClient(**for_client).create(spec, **for_writer)
 
 
+@as_sync(asynchronous.mix)
 def mix(
     readers: Iterable[Reader[Any]],
     weights: Sequence[float],
@@ -188,7 +194,6 @@ def mix(
     until: Until = "first",
     state: Saved | None = None,
 ) -> Reader[Any]:
-    """`aioshard.mix` for sync readers."""
     readers, weights = list(readers), list(weights)
     if not all(isinstance(reader, Reader) for reader in readers):
         raise TypeError("aioshard.sync.mix needs readers from aioshard.sync.open")

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequen
 from functools import partial
 from typing import Any, Generic, Protocol, Self, SupportsIndex, TypeVar, Unpack, overload
 
+from aioshard.docstrings import as_sync
 from aioshard.fetch.ranges import Wanted
 from aioshard.shard import Position
 from aioshard.specs.manifest import Spec
@@ -18,6 +19,7 @@ from aioshard.table.layout import Layout
 from aioshard.table.local_rows import MISS, LocalRows, local_rows
 from aioshard.table.options import TableSettings
 from aioshard.table.row_session import RowOptions, RowSession
+from aioshard.table.table import Table as AsyncTable
 
 T = TypeVar("T")
 
@@ -73,8 +75,8 @@ class Table(TableBase, Generic[T]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @as_sync(AsyncTable.aclose)
     def close(self) -> None:
-        """End its requests and its readers."""
         if self._local is not None:
             self._local.close()
         wait_until_closed(self._io.scope.close, PATIENCE)
@@ -91,6 +93,7 @@ class Table(TableBase, Generic[T]):
     def __iter__(self) -> Iterator[T]:
         return self.reader()
 
+    @as_sync(AsyncTable.get)
     def get(self, index: SupportsIndex) -> T:
         record: T = MISS if self._local is None else self._local.get(index)
         if record is not MISS:
@@ -102,24 +105,24 @@ class Table(TableBase, Generic[T]):
             self._local, self._tried_local = local_rows(self._access, self._started_io()), True
         return record
 
+    @as_sync(AsyncTable.get_many)
     def get_many(self, indices: Iterable[SupportsIndex]) -> list[T]:
-        """The rows in the order asked, fetched concurrently."""
         records = run_here(self._access.records(indices, self._read, BLOCKING.yield_if_due))
         if (transform := self._access.transform) is not None:
             records = [transform(record) for record in records]
         self._delivered += len(records)
         return records
 
+    @as_sync(AsyncTable.key)
     def key(self, index: SupportsIndex) -> str:
-        """A row's first column."""
         return run_here(self._access.key(index, self._read))
 
+    @as_sync(AsyncTable.locate)
     def locate(self, index: SupportsIndex) -> Position:
         return self._locate(index, self._fetch)
 
+    @as_sync(AsyncTable.reader)
     def reader(self, **options: Unpack[RowOptions]) -> Reader[T]:
-        """A reader of all the rows; with `shuffle`, in a true permutation."""
-
         def assemble() -> tuple[RowSession, Portal]:
             self._started_io()
             return self._session(options), self._portal

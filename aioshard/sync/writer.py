@@ -7,10 +7,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
+from aioshard.docstrings import as_sync
 from aioshard.sync.loops import PATIENCE, after_fork, wait_until_closed
 from aioshard.sync.table import Owner
 from aioshard.writing.target import Name, WriteOptions
+from aioshard.writing.writer import Writer as AsyncWriter
 from aioshard.writing.writer import WriterBase, check_many
+
+_CTRL_C = "The interrupted record is wholly in or wholly out, and the writer can go on or close."
 
 
 class Writer(WriterBase):
@@ -49,6 +53,7 @@ class Writer(WriterBase):
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         self._end(partial(self._abort, kind) if kind else self._publish, quietly=kind is not None)
 
+    @as_sync(AsyncWriter.write, ctrl_c=_CTRL_C)
     def write(self, record: Any) -> None:
         with self._lock:
             self._check_process()
@@ -59,14 +64,17 @@ class Writer(WriterBase):
             if ready := self._chunker.ready:
                 self._call(lambda: self._publisher.accept(ready))
 
+    @as_sync(AsyncWriter.write_many, ctrl_c=_CTRL_C)
     def write_many(self, records: Iterable[Any]) -> None:
         check_many(records)
         for record in records:
             self.write(record)
 
+    @as_sync(AsyncWriter.aclose)
     def close(self) -> None:
         self._end(self._publish, quietly=False)
 
+    @as_sync(AsyncWriter.abort)
     def abort(self) -> None:
         if not self._portal.inherited:
             self._scope.close()  # Wakes a thread that holds the lock and waits for the store.
