@@ -24,13 +24,23 @@ if _typing.TYPE_CHECKING:
         ExistsError,
         LimitError,
         NotFoundError,
+        RangeIgnoredError,
         SpecError,
         StateError,
         UnavailableError,
     )
     from aioshard.fetch import Retry
     from aioshard.fetch.cache import Cache
-    from aioshard.protocols import AsyncSource, AsyncSplitter, BatchStrategy, Feed, SplitContext
+    from aioshard.protocols import (
+        Abilities,
+        AsyncSource,
+        AsyncSplitter,
+        BatchStrategy,
+        Feed,
+        SplitContext,
+        Upload,
+        WritableSource,
+    )
     from aioshard.reading.reader import Reader
     from aioshard.shard import Directory, Position, Shard
     from aioshard.specs.manifest import Manifest
@@ -40,6 +50,7 @@ if _typing.TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Abilities",
     "AccessError",
     "AioshardError",
     "AsArrow",
@@ -61,6 +72,7 @@ __all__ = [
     "NotFoundError",
     "Payload",
     "Position",
+    "RangeIgnoredError",
     "Reader",
     "Retry",
     "Shard",
@@ -70,6 +82,8 @@ __all__ = [
     "StateError",
     "Table",
     "UnavailableError",
+    "Upload",
+    "WritableSource",
     "Writer",
     "build_index",
     "create",

@@ -85,12 +85,15 @@ class UnavailableError(AioshardError, OSError):
         self._raised_at = time.monotonic()
 
 
+@public
 class RangeIgnoredError(UnavailableError):
-    """The store answered a range with the whole shard; `fetch` then reads it in one pass."""
+    """A source raises this if the store cannot give a range. The shard is then read from 0.
 
+    It sets the attribute `decompressed` if the store also decompresses the shard in transit, so
+    that the listed size is wrong.
+    """
 
-class DecompressedError(RangeIgnoredError):
-    """The store decompresses the shard in transit, so its listed size means nothing either."""
+    decompressed = False
 
 
 @public

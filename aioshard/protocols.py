@@ -1,9 +1,11 @@
 """All that a third party writes: a store, a record format or a way to batch."""
 
+import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar, runtime_checkable
 
+from aioshard.arguments import public, seconds, whole_number
 from aioshard.errors import CorruptError
 from aioshard.shard import Directory, Shard
 
@@ -13,9 +15,12 @@ B_co = TypeVar("B_co", covariant=True)
 
 @runtime_checkable
 class AsyncSource(Protocol):
-    """A store. Each call makes one attempt and raises one of aioshard's errors if it fails.
+    """A store that can be listed and read. `Abilities` declares whatever else it can do.
 
-    `UnavailableError` is retried; any other exception reaches the caller.
+    Each call makes one attempt, and may be cancelled. `UnavailableError` is retried; any other
+    exception reaches the caller. `aioshard.testing.check_source` checks an implementation.
+
+        aioshard.open("tape://vault/part-*", sources={"tape": TapeSource()})
     """
 
     def scan(
@@ -39,98 +44,138 @@ class AsyncSource(Protocol):
     async def aclose(self) -> None: ...
 
 
-class After(str):
-    """A URL in place of a token, for a source with `lists_after`: the page starts after it."""
+@public
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Abilities:
+    """What a source can do beyond `AsyncSource`. Set it as the source's attribute `abilities`.
 
-    __slots__ = ()
+        class TapeSource:
+            abilities = Abilities(writes=True, max_concurrency=4)
+
+    can_list         False if the store has no listing; `scan` is then never called
+    pages            it has `list_page`, so a failed listing resumes at the page that failed
+    start_after      `list_page` takes `start_after`, so several pages are fetched at once
+    signed_listing   it has `can_list_with`, for URLs whose query grants access to a folder
+    writes           it is a `WritableSource`
+    uploads          it also has `begin_upload`, so a large file is sent in parts
+    local            its shards are local files, and it has `read_ranges` and `open_file`
+    inline_reads     it has `send_read` and `suggested_concurrency`, to read without tasks
+    max_concurrency  the most requests that it can serve at once
+    startup_seconds  extra time for a request to start, added to `Retry`'s timeouts
+
+    docs/extending.md describes each method. A source that lacks a method which it declares is a
+    `TypeError`. `start_after` without `pages`, or `uploads` without `writes`, is a `ValueError`.
+    """
+
+    can_list: bool = True
+    pages: bool = False
+    start_after: bool = False
+    signed_listing: bool = False
+    writes: bool = False
+    uploads: bool = False
+    local: bool = False
+    inline_reads: bool = False
+    max_concurrency: int | None = None
+    startup_seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        if (self.start_after and not self.pages) or (self.uploads and not self.writes):
+            raise ValueError("start_after needs pages=True, and uploads needs writes=True")
+        if self.max_concurrency is not None:
+            whole_number("max_concurrency", self.max_concurrency, minimum=1)
+        seconds("startup_seconds", self.startup_seconds, allow_zero=True)
 
 
-@runtime_checkable
-class PagedSource(Protocol):
-    """A private ability: with it, a failed listing goes on from its page instead of its start."""
+class WritableSource(AsyncSource, Protocol):
+    """A source that declares `Abilities(writes=True)`. `create` and `build_index` write to it.
 
-    async def list_page(
-        self, directory: str, /, *, prefix: str, recursive: bool, token: str | None
-    ) -> tuple[Iterable[Shard | Directory], str | None]:
-        """One page of `scan`, and the next page's token. Making the entries may be put off."""
+    Each call makes one attempt, and is repeated after an `UnavailableError`. A shard is passed to
+    `put` whole, unless the source also declares `uploads` (see `Upload`).
 
-
-@runtime_checkable
-class WritableSource(Protocol):
-    """A private ability: publishing a file that fits in memory."""
+        aioshard.create("tape://vault/out@4.tsv", index=True, sources={"tape": TapeSource()})
+    """
 
     async def put(self, url: str, data: bytes, /, *, overwrite: bool) -> None:
-        """It appears whole or not at all. Without `overwrite`, a taken name is an `ExistsError`."""
+        """Store a file whole or not at all. Without `overwrite`, a taken name is `ExistsError`."""
+
+    async def delete(self, url: str, /) -> None:
+        """Remove a file. A name that does not exist is no error."""
 
 
 class Upload(Protocol):
-    """A large file on its way. Every call is safe to repeat, and nothing shows before `publish`."""
+    """One file that is sent in parts, as given by a source's `await begin_upload(url)`.
+
+    The source declares `Abilities(writes=True, uploads=True)`. Any call may be repeated after an
+    `UnavailableError`, even if it took effect. Readers see nothing before `publish`.
+
+        upload = await source.begin_upload(url)
+        await upload.put_part(0, 0, data, last=True)
+        await upload.publish(overwrite=False)
+    """
 
     in_order: bool
     """Whether each part must have arrived before the next is sent."""
 
     async def put_part(self, number: int, offset: int, data: bytes, /, *, last: bool) -> None:
-        """Parts count from 0. All but the last are whole mebibytes, and at least 8 of them."""
+        """Store a part. Parts count from 0. All but the last are whole MiB, and at least 8."""
 
-    async def publish(self, *, overwrite: bool) -> None: ...
+    async def publish(self, *, overwrite: bool) -> None:
+        """Make the whole file appear. Without `overwrite`, a taken name is an `ExistsError`."""
 
-    async def abort(self) -> None: ...
-
-
-@runtime_checkable
-class UploadingSource(WritableSource, Protocol):
-    """A private ability: all that a writer needs."""
-
-    async def begin_upload(self, url: str, /) -> Upload: ...
-
-    async def delete(self, url: str, /) -> None:
-        """A name that does not exist is no error."""
+    async def abort(self) -> None:
+        """Discard the parts, and leave any earlier file of this name as it is."""
 
 
 class Receiver(Protocol):
-    """Is told of a flight's progress, on the event loop and in no task."""
+    """The callbacks of an inline read. They are called on the event loop, outside any task."""
 
-    def stirred(self) -> None:
-        """The connection took a step in opening, which may have waited behind earlier reads."""
+    def on_connect_progress(self) -> None:
+        """The connection finished a step of opening, so the stall timer starts again."""
 
     def received(self, chunk: bytes | memoryview) -> None:
-        """A view is good only until this returns."""
+        """The next bytes. A view is valid only until this returns."""
 
     def completed(self) -> None: ...
 
     def needs_task(self) -> None:
-        """Something is out of the ordinary. Nothing more is told, and `resume` says what."""
+        """The reply is unexpected. No callback follows, and a task will call `resume`."""
 
 
-class Flight(Protocol):
-    """A read whose request has been sent."""
+class InlineRead(Protocol):
+    """A read that has been sent, and that reports to a `Receiver` without running a task."""
 
     @property
     def is_unread(self) -> bool:
-        """Whether something has arrived, and waits while earlier reads are served."""
+        """Whether data has arrived, and waits while earlier reads are served."""
 
     def resume(self) -> AsyncGenerator[bytes, None]:
-        """The bytes that the receiver has not had, as `read` gives them. It is told no more."""
+        """Stop the callbacks, and give the remaining bytes as `AsyncSource.read` would."""
 
     def abandon(self) -> None: ...
 
 
-@runtime_checkable
-class PromptSource(Protocol):
-    """A private ability: a read that needs no task while all goes well."""
+class ExtendedSource(WritableSource, Protocol):
+    """The types of all optional methods. Each is called only if `Abilities` declares it."""
+
+    async def list_page(
+        self, directory: str, /, *, prefix: str, recursive: bool, token: str | None, **start: str
+    ) -> tuple[Iterable[Shard | Directory], str | None]: ...
+
+    def can_list_with(self, query: str, /) -> bool: ...
+
+    async def begin_upload(self, url: str, /) -> Upload: ...
+
+    def read_ranges(
+        self, shard: Shard, starts: Sequence[int], stops: Sequence[int], /
+    ) -> list[bytes]: ...
+
+    def open_file(self, shard: Shard, /) -> tuple[int, os.stat_result]: ...
 
     def send_read(
-        self, shard: Shard, start: int, stop: int, receiver: Receiver, /
-    ) -> Flight | None:
-        """Ask for a range within the shard's size. `None` if that cannot be done at once."""
+        self, shard: Shard, start: int, stop: int, to: Receiver, /
+    ) -> InlineRead | None: ...
 
-
-@runtime_checkable
-class NearSource(Protocol):
-    """A private ability of a store so near that a trip to a thread costs more than a read."""
-
-    def read_ranges(self, shard: Shard, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
-        """Blocks, on any thread. Each range lies within the shard's size."""
+    def suggested_concurrency(self) -> int | None: ...
 
 
 @dataclass(slots=True)

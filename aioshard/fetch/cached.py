@@ -15,7 +15,7 @@ _PATIENCE = 5.0  # Seconds, after which that process may be paused, and we fetch
 
 
 def is_cached(store: Store, shard: Shard) -> bool:
-    return bool(store.cache and shard.version and shard.size) and not store.is_near
+    return bool(store.cache and shard.version and shard.size) and not store.abilities.local
 
 
 async def fill(transfer: Transfer, store_of: Callable[[str], Store], counters: Counters) -> None:

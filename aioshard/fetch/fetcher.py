@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from aioshard.arguments import MIB
 from aioshard.errors import ExistsError, SpecError
@@ -16,10 +16,10 @@ from aioshard.fetch.prompt import PromptRequest
 from aioshard.fetch.requests import Counters, Request, Retry, Store
 from aioshard.fetch.scanning import Scan
 from aioshard.fetch.transfer import UNLIMITED, SmallTransfer, Transfer, adapted, reads_in_one_pass
-from aioshard.protocols import NearSource, PromptSource, WritableSource
+from aioshard.protocols import ExtendedSource
 from aioshard.runtime.tasks import Tasks
 from aioshard.shard import Directory, Shard
-from aioshard.sources import Sources
+from aioshard.sources.registry import Sources, abilities_of
 
 T = TypeVar("T")
 
@@ -56,17 +56,14 @@ class Stores:
         source = self._sources.for_url(url)
         store = self._stores.get(id(source))
         if store is None:
-            # A source that runs a process for each request is slow to answer, and can run few.
-            slow, most = getattr(source, "slow_start", 0), getattr(source, "most_requests", None)
-            retry = self.retry
+            abilities, retry = abilities_of(source), self.retry
+            slow, most = abilities.startup_seconds, abilities.max_concurrency
             store = Store(
-                source,
+                cast(ExtendedSource, source),
+                abilities,
                 Gate(min(most, self._concurrency or most) if most else self._concurrency),
                 self._clock,
                 Retry(retry.attempts, retry.stall + slow, retry.give_up_after + slow),
-                can_stall=getattr(source, "can_stall", True),
-                is_near=isinstance(source, NearSource),
-                send_read=source.send_read if isinstance(source, PromptSource) else None,
                 hedging=Hedging() if self._hedge else None,
                 tasks=self.tasks,
                 cache=self.cache,
@@ -96,7 +93,7 @@ class Fetcher:
         self.counters = counters or Counters()
 
     def can_list(self, url: str) -> bool:
-        return getattr(self.stores.of(url).source, "can_list", True)
+        return self.stores.of(url).abilities.can_list
 
     async def stat(self, url: str) -> Shard | Directory:
         request = self._request(url)
@@ -106,8 +103,8 @@ class Fetcher:
         self, directory: str, *, prefix: str, recursive: bool
     ) -> list[Shard | Directory]:
         """Every entry once, in no order."""
-        scan = Scan(self._request, directory, prefix, recursive)
-        return await scan.run(self.stores.of(directory).source)
+        scan = Scan(self.stores.of(directory), self._request, directory, prefix, recursive)
+        return await scan.run()
 
     async def read_all(self, shard: Shard) -> bytes:
         return await self.read_range(shard, 0, None)
@@ -140,7 +137,7 @@ class Fetcher:
             store = self.stores.of(shard.url)
         except Exception:
             return False  # A task meets it again, and keeps it for its turn.
-        if store.send_read is None or transfer.stop in (None, transfer.start):
+        if not store.abilities.inline_reads or transfer.stop in (None, transfer.start):
             return False
         PromptRequest(store, transfer, self.counters, tasks).begin()
         return True
@@ -158,11 +155,10 @@ class Fetcher:
             raise transfer.error
         return transfer
 
-    def check_writable(self, url: str) -> WritableSource:
-        source = self.stores.of(url).source
-        if not isinstance(source, WritableSource):
+    def check_writable(self, url: str) -> ExtendedSource:
+        if not (store := self.stores.of(url)).abilities.writes:
             raise SpecError("this store cannot be written to; name another target", url=url)
-        return source
+        return store.source
 
     async def send(self, url: str, attempt: Callable[[], Awaitable[T]], size: int = 0) -> T:
         """A request that changes the store and is safe to repeat. It carries `size` bytes."""

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from aioshard.errors import UnavailableError
 from aioshard.fetch.requests import Request
-from aioshard.protocols import After
 from aioshard.shard import Directory, Shard
 
 # S3 gives empty pages while it passes over deleted keys, but takes its time over each.
@@ -13,6 +12,10 @@ _MOST_EMPTY = 10_000
 _ATTEMPTS_AT_A_GUESS = 2
 
 Page = Iterable[Shard | Directory]
+
+
+class After(str):
+    """A URL that takes the place of a token: the page starts after it."""
 
 
 class Reached(NamedTuple):
@@ -34,7 +37,7 @@ class Pages:
         self,
         directory: str,
         request: Callable[[str], Request],
-        list_page: Callable[..., Awaitable[tuple[Page, str | None]]],
+        list_page: Callable[[str | None], Awaitable[tuple[Page, str | None]]],
         collect: Callable[[Page], Awaitable[list[Shard | Directory]]],
     ) -> None:
         self._directory = directory
@@ -52,7 +55,7 @@ class Pages:
         async def attempt() -> tuple[Page, str | None]:
             nonlocal failures
             try:
-                page, following = await self._list_page(token=token)
+                page, following = await self._list_page(token)
             except UnavailableError as error:
                 failures += not error.throttled
                 if isinstance(token, After) and failures >= _ATTEMPTS_AT_A_GUESS:

@@ -11,7 +11,7 @@ from typing import Any
 
 from aioshard.fetch.requests import Counters, Request, Store
 from aioshard.fetch.transfer import Transfer
-from aioshard.protocols import Flight
+from aioshard.protocols import InlineRead
 from aioshard.runtime.tasks import Tasks
 
 
@@ -25,7 +25,7 @@ class PromptRequest(Request):
         self._transfer = transfer
         self._tasks = tasks
         self._is_cancelled = False
-        self._flight: Flight | None = None
+        self._flight: InlineRead | None = None
         self._rest: AsyncGenerator[bytes, None] | None = None
         self._successor: asyncio.Task[None] | None = None
 
@@ -47,7 +47,7 @@ class PromptRequest(Request):
         else:
             self._let_go(None)
 
-    def stirred(self) -> None:
+    def on_connect_progress(self) -> None:
         self._heard_at = self._progress_at = self.store.clock.now()
 
     def received(self, chunk: bytes | memoryview) -> None:
@@ -92,9 +92,8 @@ class PromptRequest(Request):
         transfer = self._transfer
         self._take_slot()
         self._count_attempt(self._receive)
-        assert self.store.send_read is not None
         with suppress(Exception):  # A task meets it again, and keeps it for its turn.
-            self._flight = self.store.send_read(
+            self._flight = self.store.source.send_read(
                 transfer.shard, transfer.start, transfer.stop or 0, self
             )
         if self._flight is None:

@@ -11,7 +11,6 @@ from aioshard.arguments import KIB, MIB
 from aioshard.fetch.cache import SMALL_BLOCK
 from aioshard.fetch.fetcher import Fetcher
 from aioshard.fetch.transfer import UNLIMITED, SmallTransfer, adapted
-from aioshard.protocols import NearSource
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
 from aioshard.runtime.timeslice import Timeslice
@@ -193,13 +192,13 @@ class RangeReader:
         self._gathered: list[_Call] = []
 
     def is_near(self, wanted: Sequence[Wanted]) -> bool:
-        return all(self._fetcher.stores.of(each.shard.url).is_near for each in wanted)
+        return all(self._fetcher.stores.of(each.shard.url).abilities.local for each in wanted)
 
     def read_near(self, wanted: Sequence[Wanted]) -> list[list[bytes]]:
         """Blocks the calling thread."""
         results = []
         for each in wanted:
-            source: NearSource = self._fetcher.stores.of(each.shard.url).source  # type: ignore[assignment]
+            source = self._fetcher.stores.of(each.shard.url).source
             results.append(source.read_ranges(*each))
             self._fetcher.counters.requests += 1
             self._fetcher.counters.bytes += sum(each.stops) - sum(each.starts)

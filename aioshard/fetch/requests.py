@@ -15,9 +15,8 @@ from aioshard.fetch.cache import BlockCache
 from aioshard.fetch.clock import Clock
 from aioshard.fetch.concurrency import Gate
 from aioshard.fetch.hedging import Hedging
-from aioshard.protocols import AsyncSource, Flight, Receiver
+from aioshard.protocols import Abilities, ExtendedSource
 from aioshard.runtime.tasks import Tasks
-from aioshard.shard import Shard
 from aioshard.sources.descriptors import NO_DESCRIPTORS, lacks_descriptors
 
 T = TypeVar("T")
@@ -65,14 +64,11 @@ class Counters:
 class Store:
     """A source, with all that its requests share."""
 
-    source: AsyncSource
+    source: ExtendedSource
+    abilities: Abilities
     gate: Gate
     clock: Clock
     retry: Retry
-    can_stall: bool
-    """A quiet pipe is just quiet, and reading it again would lose what it had given."""
-    is_near: bool
-    send_read: Callable[[Shard, int, int, Receiver], Flight | None] | None
     hedging: Hedging | None
     tasks: Tasks
     cache: BlockCache | None
@@ -138,10 +134,10 @@ class Request:
 
     def heard(self, size: int, *, progress: bool) -> None:
         now = self.store.clock.now()
-        if not self.store.gate.is_fitted:
-            self.store.gate.fit(
-                getattr(self.store.source, "enough_requests", self.store.gate.limit)
-            )
+        if self.store.abilities.inline_reads and not self.store.gate.is_fitted:
+            self.store.gate.fit(self.store.source.suggested_concurrency())
+        elif not self.store.gate.is_fitted:
+            self.store.gate.fit(self.store.gate.limit)
         if (hedging := self.store.hedging) is not None and self._attempt is not None:
             if not self._received:
                 hedging.answered(now - self._heard_at)
@@ -292,7 +288,7 @@ class Request:
             self._answers_before = hedging.answers
             calm = min(calm, hedging.usual) if hedging.usual < math.inf else 0.0
         self.due = self._heard_at + calm
-        if self.store.can_stall:
+        if not self.store.abilities.local:  # A pipe may be silent, and cannot be read again.
             self.store.clock.watch(self)
 
     def _leave(self) -> None:

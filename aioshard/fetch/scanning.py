@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import aclosing
-from functools import partial
 from typing import NamedTuple
 
 from aioshard.errors import AioshardError
 from aioshard.fetch.guessing import page_ends
-from aioshard.fetch.pages import GuessRefusedError, Page, Pages, Reached
-from aioshard.fetch.requests import Request
-from aioshard.protocols import After, AsyncSource, PagedSource
+from aioshard.fetch.pages import After, GuessRefusedError, Page, Pages, Reached
+from aioshard.fetch.requests import Request, Store
 from aioshard.runtime.tasks import gather
 from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Directory, Shard
@@ -28,8 +26,14 @@ class _Stretch(NamedTuple):
 
 class Scan:
     def __init__(
-        self, request: Callable[[str], Request], directory: str, prefix: str, recursive: bool
+        self,
+        store: Store,
+        request: Callable[[str], Request],
+        directory: str,
+        prefix: str,
+        recursive: bool,
     ) -> None:
+        self._store = store
         self._request = request
         self._directory = directory
         self._prefix = prefix
@@ -37,33 +41,31 @@ class Scan:
         self._found: dict[tuple[type, str], Shard | Directory] = {}
         self._timeslice = Timeslice()
 
-    async def run(self, source: AsyncSource) -> list[Shard | Directory]:
+    async def run(self) -> list[Shard | Directory]:
         """Every entry once, in no order."""
-        await (self._by_page(source) if isinstance(source, PagedSource) else self._at_once(source))
+        await (self._by_page() if self._store.abilities.pages else self._at_once())
         return list(self._found.values())
 
-    async def _by_page(self, source: PagedSource) -> None:
-        guesses = _FIRST_GUESSES if getattr(source, "lists_after", False) else 0
-        pages, within = self._pages(source), self._directory + self._prefix
+    async def _by_page(self) -> None:
+        guesses = _FIRST_GUESSES if self._store.abilities.start_after else 0
+        pages, within = self._pages(), self._directory + self._prefix
         reached = await pages.read(None)
         while reached.token is not None:
             urls = reached.urls
             is_plain = guesses and len(urls) >= _FULL_PAGE and urls == sorted(urls)
             ends = page_ends(urls, guesses) if is_plain else []
             if ends := [end for end in ends if end.startswith(within)]:
-                reached, went_well = await self._pages_at_once(source, reached.token, ends)
+                reached, went_well = await self._pages_at_once(reached.token, ends)
                 guesses = min(_MOST_GUESSES, 3 * guesses) if went_well else 0
             else:
                 reached = await pages.read(reached.token)
 
-    async def _pages_at_once(
-        self, source: PagedSource, token: str, ends: list[str]
-    ) -> tuple[Reached, bool]:
+    async def _pages_at_once(self, token: str, ends: list[str]) -> tuple[Reached, bool]:
         """Each stretch is read until it meets the next, so a wrong guess only costs time."""
         starts = [token, *map(After, ends)]
         untils = [*ends, ""]
         stretches = await gather(
-            *(self._stretch(source, *each) for each in zip(starts, untils, strict=True))
+            *(self._stretch(*each) for each in zip(starts, untils, strict=True))
         )
         reached = Reached([], [], token)
         for start, stretch in zip(starts, stretches, strict=True):
@@ -75,9 +77,9 @@ class Scan:
                 break
         return reached, True
 
-    async def _stretch(self, source: PagedSource, start: str, until: str) -> _Stretch | None:
+    async def _stretch(self, start: str, until: str) -> _Stretch | None:
         """`None` if the store will not start after a name."""
-        pages = self._pages(source)
+        pages = self._pages()
         try:
             reached = await pages.read(start)
         except (AioshardError, GuessRefusedError):
@@ -93,20 +95,23 @@ class Scan:
             reached = await pages.read(reached.token)
         return _Stretch(first, reached)
 
-    def _pages(self, source: PagedSource) -> Pages:
-        list_page = partial(
-            source.list_page, self._directory, prefix=self._prefix, recursive=self._recursive
+    def _pages(self) -> Pages:
+        return Pages(self._directory, self._request, self._list_page, self._collect_in_turn)
+
+    async def _list_page(self, token: str | None) -> tuple[Page, str | None]:
+        token, start = (None, {"start_after": token}) if isinstance(token, After) else (token, {})
+        return await self._store.source.list_page(
+            self._directory, prefix=self._prefix, recursive=self._recursive, token=token, **start
         )
-        return Pages(self._directory, self._request, list_page, self._collect_in_turn)
 
     async def _collect_in_turn(self, page: Page) -> list[Shard | Directory]:
         await self._timeslice.yield_if_due()
         self._collect(entries := list(page))
         return entries
 
-    async def _at_once(self, source: AsyncSource) -> None:
+    async def _at_once(self) -> None:
         request, found = self._request(self._directory), self._found
-        most = 0
+        source, most = self._store.source, 0
 
         async def attempt() -> None:
             nonlocal most

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from isal.isal_zlib import crc32
 
-from aioshard.errors import DecompressedError, RangeIgnoredError, UnavailableError
+from aioshard.errors import RangeIgnoredError, UnavailableError
 from aioshard.fetch.cache import LARGE_BLOCK, SMALL_BLOCK
 from aioshard.fetch.requests import Counters, Request, Store
 from aioshard.shard import Shard, changed
@@ -201,7 +201,7 @@ class SmallTransfer(Transfer):
 
 def adapted(shard: Shard, error: BaseException | None) -> Shard | None:
     """The shard as it must be read after this error, if reading it so would help."""
-    if isinstance(error, DecompressedError) and shard.size is not None:
+    if isinstance(error, RangeIgnoredError) and error.decompressed and shard.size is not None:
         return replace(shard, size=None, seekable=False)
     if isinstance(error, RangeIgnoredError) and shard.seekable:
         return replace(shard, seekable=False)

@@ -17,8 +17,8 @@ def shared_query(fetcher: Fetcher, text: str) -> str:
     query = split_query(text)[1]
     if not query or is_local(text) or len(split_list(text, only_before_urls=True)) > 1:
         return ""
-    lists_with = getattr(fetcher.stores.of(text).source, "lists_with", None)
-    return query if lists_with and lists_with(query) else ""
+    store = fetcher.stores.of(text)
+    return query if store.abilities.signed_listing and store.source.can_list_with(query) else ""
 
 
 class SignedFetcher(Fetcher):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
 from aioshard.errors import AccessError, SpecError
+from aioshard.protocols import Abilities
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
@@ -42,7 +43,7 @@ class _Target(NamedTuple):
 
 
 class HttpSource:
-    can_list = False
+    abilities = Abilities(can_list=False)
 
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         self._tasks = Tasks()

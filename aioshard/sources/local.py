@@ -3,8 +3,8 @@
 import errno
 import os
 import stat
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -19,7 +19,7 @@ from aioshard.errors import (
     UnavailableError,
     name_taken,
 )
-from aioshard.protocols import Upload
+from aioshard.protocols import Abilities, Upload
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard, changed, check_unchanged
 from aioshard.sources.pipes import STANDARD_INPUT, read_once
@@ -36,24 +36,8 @@ _REFUSED = (errno.EACCES, errno.EPERM, errno.ENXIO, errno.EBADF, errno.EINVAL)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
-class OpenFile:
-    """A descriptor, and its file's status when it was opened.
-
-    It closes with its last reference, so no thread can close it under another.
-    """
-
-    __slots__ = ("descriptor", "status")
-    status: os.stat_result
-
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        close(self.descriptor)  # Bound early: at exit, the module's names may be gone.
-
-
 class LocalSource:
-    can_stall = False
+    abilities = Abilities(writes=True, uploads=True, local=True)
 
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         self._executor = threads
@@ -70,10 +54,8 @@ class LocalSource:
     async def stat(self, url: str, /) -> Shard | Directory:
         if url in STANDARD_INPUT:
             return Shard(url, seekable=False)
-        try:
+        with _translated(url):
             entry: Shard | Directory = await _look_up(url, executor=self._executor)
-        except OSError as error:
-            raise _failure(error, url) from error
         return entry
 
     async def read(
@@ -120,18 +102,18 @@ class LocalSource:
             raise changed(shard)
         return blocks
 
-    def open_file(self, shard: Shard) -> OpenFile:
-        """The listed version of the shard, for a caller that reads it many times."""
-        try:
-            file = OpenFile(_open_at_once(_path(shard.url), os.O_RDONLY))
-            file.status = os.fstat(file.descriptor)
-        except OSError as error:
-            raise _failure(error, shard.url) from error
-        check_unchanged(shard, size=file.status.st_size, version=_version(file.status))
-        return file
+    def open_file(self, shard: Shard) -> tuple[int, os.stat_result]:
+        """A descriptor of the listed version, which the caller closes, and the file's status."""
+        with ExitStack() as on_error, _translated(shard.url):
+            descriptor = _open_at_once(_path(shard.url), os.O_RDONLY)
+            on_error.callback(os.close, descriptor)
+            status = os.fstat(descriptor)
+            check_unchanged(shard, size=status.st_size, version=_version(status))
+            on_error.pop_all()
+        return descriptor, status
 
     async def put(self, url: str, data: bytes, /, *, overwrite: bool) -> None:
-        with _writing(url):
+        with _translated(url, "write"):
             draft = await self._executor.run(_draft_for, url)
             try:
                 await self._executor.run(draft.write_whole, data, overwrite)
@@ -139,7 +121,7 @@ class LocalSource:
                 draft.abandoned = True
 
     async def begin_upload(self, url: str, /) -> Upload:
-        with _writing(url):
+        with _translated(url, "write"):
             draft = await self._executor.run(_draft_for, url)
             try:
                 await self._executor.run(draft.create)
@@ -149,8 +131,8 @@ class LocalSource:
         return _Upload(url, draft, self._executor)
 
     async def delete(self, url: str, /) -> None:
-        with _writing(url), suppress(FileNotFoundError, NotADirectoryError):
-            await self._executor.run(os.unlink, _path(url))
+        with _translated(url, "write"), suppress(FileNotFoundError, NotADirectoryError):
+            await aiofiles.os.unlink(_path(url), executor=self._executor)
 
     async def aclose(self) -> None:
         """Nothing stays open between calls."""
@@ -165,11 +147,11 @@ class _Upload:
         self._threads = threads
 
     async def put_part(self, number: int, offset: int, data: bytes, /, *, last: bool) -> None:
-        with _writing(self._url):
+        with _translated(self._url, "write"):
             await self._threads.run(self._draft.write, offset, data)
 
     async def publish(self, *, overwrite: bool) -> None:
-        with _writing(self._url):
+        with _translated(self._url, "write"):
             await self._threads.run(self._draft.publish, overwrite)
 
     async def abort(self) -> None:
@@ -178,13 +160,13 @@ class _Upload:
 
 
 @contextmanager
-def _writing(url: str) -> Iterator[None]:
+def _translated(url: str, verb: str = "read") -> Iterator[None]:
     try:
         yield
     except FileExistsError:
         raise name_taken(url) from None
     except OSError as error:
-        raise _failure(error, url, "write") from error
+        raise _failure(error, url, verb) from error
 
 
 def _path(url: str) -> str:

@@ -1,9 +1,9 @@
 """Listings that come a page at a time."""
 
-from collections.abc import AsyncGenerator
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Iterable
 
 from aioshard.arguments import MIB
-from aioshard.protocols import PagedSource
 from aioshard.shard import Directory, Shard
 from aioshard.sources.wire.replies import malformed
 
@@ -11,18 +11,25 @@ from aioshard.sources.wire.replies import malformed
 MAX_PAGE = 64 * MIB
 
 
-async def scan_pages(
-    source: PagedSource, directory: str, prefix: str, recursive: bool
-) -> AsyncGenerator[list[Shard | Directory], None]:
-    """`AsyncSource.scan`, for a source that has `list_page`."""
-    token, seen = None, set()
-    while True:
-        page, token = await source.list_page(
-            directory, prefix=prefix, recursive=recursive, token=token
-        )
-        if token in seen:
-            raise malformed("a listing that goes round in a circle", directory)
-        yield list(page)
-        if token is None:
-            return
-        seen.add(token)
+class PagedSource(ABC):
+    """Gives `scan` to a source that has `list_page`."""
+
+    @abstractmethod
+    async def list_page(
+        self, directory: str, /, *, prefix: str, recursive: bool, token: str | None
+    ) -> tuple[Iterable[Shard | Directory], str | None]: ...
+
+    async def scan(
+        self, directory: str, /, *, prefix: str, recursive: bool
+    ) -> AsyncGenerator[list[Shard | Directory], None]:
+        token, seen = None, set()
+        while True:
+            page, token = await self.list_page(
+                directory, prefix=prefix, recursive=recursive, token=token
+            )
+            if token in seen:
+                raise malformed("a listing that goes round in a circle", directory)
+            yield list(page)
+            if token is None:
+                return
+            seen.add(token)

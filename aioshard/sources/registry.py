@@ -7,11 +7,12 @@ import pkgutil
 import sys
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, cast
 
 from aioshard.errors import SpecError, missing_extra
-from aioshard.protocols import AsyncSource
+from aioshard.protocols import Abilities, AsyncSource
 from aioshard.runtime.threads import Threads
 from aioshard.sources import fsspec
 from aioshard.sources.options import StorageOptions
@@ -32,6 +33,28 @@ _ENVIRONMENTS = {
     "hd": ("HADOOP_CONF_DIR",),
     **dict.fromkeys(("az", "ab", "wa"), _AZURE),
 }
+_METHODS = {
+    "pages": ("list_page",),
+    "signed_listing": ("can_list_with",),
+    "writes": ("put", "delete"),
+    "uploads": ("begin_upload",),
+    "local": ("read_ranges", "open_file"),
+    "inline_reads": ("send_read", "suggested_concurrency"),
+}
+
+
+def abilities_of(source: AsyncSource) -> Abilities:
+    """What a source declares. Raises `TypeError` if it lacks a method for any of it."""
+    declared = getattr(source, "abilities", None)
+    if not isinstance(declared, Abilities):  # A source may use that name for something else.
+        declared = Abilities()
+    for ability, methods in _METHODS.items():
+        for method in methods if getattr(declared, ability) else ():
+            if not callable(getattr(source, method, None)):
+                raise TypeError(
+                    f"{type(source).__name__} declares {ability}=True, but has no method {method}"
+                )
+    return declared if getattr(source, "can_list", True) else replace(declared, can_list=False)
 
 
 class Sources:
@@ -137,6 +160,7 @@ def _checked(sources: Mapping[str, AsyncSource] | None) -> dict[str, AsyncSource
     for scheme, source in (sources or {}).items():
         if isinstance(source, type) or not all(hasattr(source, n) for n in ("stat", "read")):
             raise TypeError(f"sources[{scheme!r}] must be an instance of an AsyncSource")
+        abilities_of(source)
         checked[scheme.lower().removesuffix("://")] = source
     return checked
 

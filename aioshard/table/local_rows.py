@@ -7,14 +7,15 @@ children share the descriptors.
 
 from bisect import bisect_right
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from operator import index as as_int
-from os import fstat, pread
+from os import close, fstat, pread, stat_result
 from typing import Any
 
 from aioshard.errors import AioshardError
 from aioshard.index.rows import LineFraming
-from aioshard.sources.local import LocalSource, OpenFile
+from aioshard.protocols import ExtendedSource
 from aioshard.table.access import Access
 from aioshard.table.core import TableIO
 
@@ -22,6 +23,17 @@ MISS: Any = object()
 
 _MOST_OPEN = 32  # For all the tables of a process together.
 _LF = ord("\n")
+
+
+class OpenFile:
+    """A descriptor that closes with its last reference, so never while another thread reads it."""
+
+    def __init__(self, descriptor: int, status: stat_result) -> None:
+        self.descriptor, self.status = descriptor, status
+
+    def __del__(self, close: Callable[[int], None] = close) -> None:
+        close(self.descriptor)  # Bound early: at exit, the module's names may be gone.
+
 
 _opened: deque[tuple[dict[int, OpenFile], int]] = deque()
 """Every open file, oldest first, as its table's dict of files and its key there."""
@@ -31,7 +43,7 @@ class LocalRows:
     """Reads the rows of a table whose shards are all local files of lines."""
 
     def __init__(
-        self, access: Access, framing: LineFraming, source: LocalSource, io: TableIO
+        self, access: Access, framing: LineFraming, source: ExtendedSource, io: TableIO
     ) -> None:
         layout = access.layout
         self._offsets, self._firsts = layout.files[0], layout.firsts
@@ -85,7 +97,7 @@ class LocalRows:
         return record
 
     def _open(self, shard: int) -> OpenFile:
-        file = self._source.open_file(self._offsets[shard].shard)
+        file = OpenFile(*self._source.open_file(self._offsets[shard].shard))
         with suppress(IndexError):  # Another thread took the last.
             while len(_opened) >= _MOST_OPEN:
                 files, oldest = _opened.popleft()
@@ -98,7 +110,7 @@ class LocalRows:
 def local_rows(access: Access, io: TableIO) -> LocalRows | None:
     layout = access.layout
     if isinstance(layout.framing, LineFraming) and len(layout.files) == 1:
-        found = [io.resources.stores.of(shard.url).source for shard in layout.shards]
-        if isinstance(source := found[0], LocalSource) and all(each is source for each in found):
-            return LocalRows(access, layout.framing, source, io)
+        found = [io.resources.stores.of(shard.url) for shard in layout.shards]
+        if found[0].abilities.local and all(each is found[0] for each in found):
+            return LocalRows(access, layout.framing, found[0].source, io)
     return None

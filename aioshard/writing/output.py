@@ -1,6 +1,7 @@
 """Compresses one shard, cuts it into parts, uploads them and publishes the result."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from functools import partial
 from aioshard.errors import AioshardError
 from aioshard.fetch import Fetcher
 from aioshard.formats.compressors import COMPRESSORS, Compressor
-from aioshard.protocols import Upload, UploadingSource
+from aioshard.protocols import ExtendedSource, Upload
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
 from aioshard.writing.memory import PART_SIZE
@@ -24,7 +25,7 @@ class UploadContext:
     """What one writer's shards share. Each part in memory holds one of the `part_slots`."""
 
     fetcher: Fetcher
-    source: UploadingSource
+    source: ExtendedSource
     threads: Threads
     part_slots: asyncio.Semaphore
     spawn: Callable[[Awaitable[None]], asyncio.Task[None]]
@@ -48,6 +49,7 @@ class ShardOutput:
         self._parts: list[asyncio.Task[None]] = []
         self._sent = 0
         self._published = False
+        self._in_parts = context.fetcher.stores.of(url).abilities.uploads
 
     async def add(self, data: bytes, *, last: bool) -> None:
         """Append bytes and upload the full parts. With `last`, wait until all are uploaded."""
@@ -102,6 +104,8 @@ class ShardOutput:
         return data
 
     def _part_size(self) -> int:
+        if not self._in_parts:
+            return sys.maxsize  # The whole shard goes to `put`.
         return PART_SIZE * (1 + len(self._parts) // _PARTS_OF_ONE_SIZE)
 
     async def _send_part(self, *, last: bool) -> None:

@@ -6,12 +6,10 @@ from collections import deque
 from collections.abc import Awaitable
 from functools import partial
 
-from aioshard.errors import SpecError
 from aioshard.formats.compressors import STATE_SIZES
 from aioshard.formats.tar import Tar
 from aioshard.index.loading import pooled
 from aioshard.index.sidecars import Finder
-from aioshard.protocols import UploadingSource
 from aioshard.resources import Resources
 from aioshard.runtime.signals import call_from_anywhere
 from aioshard.runtime.tasks import Tasks
@@ -132,8 +130,6 @@ class Publisher:
     async def _prepare(self) -> None:
         names, finder = self._target.names, self._finder
         source = finder.check_writable(names.url(0))
-        if not isinstance(source, UploadingSource):
-            raise SpecError("shards cannot be written to this store", url=names.url(0))
         threads, slots = self._resources.threads.io, self._memory.part_slots
         self._context = UploadContext(finder, source, threads, slots, self._spawn, self._shielded)
         self._existing = await find_existing(finder, self._target)

@@ -33,7 +33,7 @@ HANDED_OUT = {
     "aioshard": [
         "reading.reader:Records",
         "reading.reader:Batches",
-        "reading.supply:Stats",
+        "reading.consume.provider:Stats",
     ],
     "aioshard.compat.petastorm": ["compat._readers.reader:Reader"],
 }

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.anyio
 NEEDS = {"list": {"listing", "paging"}, "seek": {"ranges"}, "version": {"replaced"}}
 
 
-async def conform(store, light=False):
+async def conform(store, light=False, read_only=False):
     options, forbidden = dict(store.storage_options), None
     if hasattr(store, "refused_options") or hasattr(store, "forbid"):
         store.put("locked/a", b"private")
@@ -42,6 +42,7 @@ async def conform(store, light=False):
     excused = {name for ability in cannot for name in NEEDS[ability]}
     excused |= set() if forbidden else {"forbidden"}
     excused |= set() if hasattr(store, "many") else {"paging"}
+    excused |= {"writes", "uploads"} if read_only else set()
     assert report.passed_over.keys() <= excused, str(report)
     return report
 
@@ -53,7 +54,7 @@ async def test_a_store_conforms(store, request):
 
 
 async def test_s3_conforms_over_many_pages(short_pages):
-    assert "paging" in (await conform(short_pages)).passed
+    assert "paging" in (await conform(short_pages, read_only=True)).passed
 
 
 class Sound(Plugin):

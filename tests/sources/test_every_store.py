@@ -6,9 +6,9 @@ from itertools import accumulate
 import pytest
 
 import aioshard
-from aioshard.protocols import WritableSource
 from aioshard.runtime.threads import Threads
 from aioshard.sources import Sources
+from aioshard.sources.registry import abilities_of
 from tests.servers.stores import STORES
 from tests.support import Memory, lines, read
 
@@ -48,7 +48,7 @@ async def test_rows_by_index(store):
     options, spec = fill(store, FILES), f"{store.url}/set/t@2.tsv"
     indexes = {f"{stem}.lineidx": lineidx(text) for stem, text in TEXTS.items()}
     sources = Sources(store.storage_options, None, Threads())
-    writable = isinstance(sources.for_url(spec), WritableSource)
+    writable = abilities_of(sources.for_url(spec)).writes
     await sources.aclose()
     if writable:
         written = await aioshard.build_index(spec, **options)

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Any
 
 from aioshard.errors import AccessError, AioshardError, NotFoundError, not_a_target
+from aioshard.protocols import Abilities
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
@@ -12,15 +13,16 @@ from aioshard.sources.azure.account import Account, Call, code_of, failure
 from aioshard.sources.azure.listing import parse_page
 from aioshard.sources.azure.names import Place, for_url, from_url, locate, opens_container
 from aioshard.sources.azure.settings import settings_for
-from aioshard.sources.paging import MAX_PAGE, scan_pages
+from aioshard.sources.paging import MAX_PAGE, PagedSource
 from aioshard.sources.wire.ranges import ANSWERS, read_range
 from aioshard.sources.wire.replies import Reply, malformed, read_all
 from aioshard.sources.wire.service import Service
 from aioshard.urls import is_web
 
 
-class AzureSource:
-    lists_with = staticmethod(opens_container)
+class AzureSource(PagedSource):
+    abilities = Abilities(pages=True, signed_listing=True, writes=True, uploads=True)
+    can_list_with = staticmethod(opens_container)
 
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         self._options = options
@@ -28,11 +30,6 @@ class AzureSource:
         self._tasks = Tasks()
         self._service = Service(options.get("verify", True), self._tasks, threads)
         self._accounts: dict[str, Account] = {}
-
-    def scan(
-        self, directory: str, /, *, prefix: str, recursive: bool
-    ) -> AsyncGenerator[list[Shard | Directory], None]:
-        return scan_pages(self, directory, prefix, recursive)
 
     async def list_page(
         self, directory: str, /, *, prefix: str, recursive: bool, token: str | None

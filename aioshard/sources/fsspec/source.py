@@ -12,6 +12,7 @@ import fsspec
 
 from aioshard.arguments import MIB
 from aioshard.errors import AioshardError, NotFoundError, RangeIgnoredError, SpecError
+from aioshard.protocols import Abilities
 from aioshard.shard import Directory, Shard, check_unchanged
 from aioshard.sources.fsspec.failures import failure, misconfigured
 from aioshard.sources.fsspec.sessions import AsyncSession, Info, SyncSession
@@ -43,7 +44,7 @@ class FsspecSource:
         named = {*inspect.signature(kind.__init__).parameters}
         named |= LOGIN.keys() if scheme in ("sftp", "ssh") else set()
         self._options = {name: value for name, value in flat.items() if name in named} | dict(own)
-        self.most_requests = None if kind.async_impl else _SESSIONS
+        self.abilities = Abilities(max_concurrency=None if kind.async_impl else _SESSIONS)
         # Each by the options that a URL holds, such as its host.
         self._shared: dict[str, AsyncSession] = {}
         self._idle: dict[str, list[SyncSession]] = {}

@@ -6,25 +6,23 @@ from itertools import chain
 from typing import Any
 
 from aioshard.errors import not_a_target
+from aioshard.protocols import Abilities
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.gcs import uploads
 from aioshard.sources.gcs.api import Api, bucket_path, object_path, split_url
 from aioshard.sources.gcs.objects import FIELDS, Page, decode, describe
-from aioshard.sources.paging import scan_pages
+from aioshard.sources.paging import PagedSource
 from aioshard.sources.wire.ranges import ANSWERS, read_range
 from aioshard.sources.wire.replies import Reply
 
 
-class GcsSource:
+class GcsSource(PagedSource):
+    abilities = Abilities(pages=True, writes=True, uploads=True)
+
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         self._api = Api(options, threads)
         self._threads = threads
-
-    def scan(
-        self, directory: str, /, *, prefix: str, recursive: bool
-    ) -> AsyncGenerator[list[Shard | Directory], None]:
-        return scan_pages(self, directory, prefix, recursive)
 
     async def list_page(
         self, directory: str, /, *, prefix: str, recursive: bool, token: str | None

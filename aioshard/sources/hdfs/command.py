@@ -12,6 +12,7 @@ from xml.sax.saxutils import escape
 
 from aioshard.arguments import MIB
 from aioshard.errors import ExistsError, NotFoundError, RangeIgnoredError, SpecError
+from aioshard.protocols import Abilities
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.hdfs.children import Child
@@ -32,8 +33,7 @@ _GLOB = re.compile(r"[\\*?\[\]{}]")
 
 
 class CommandSource(RpcSource):
-    slow_start = 30.0
-    most_requests = _BUSY
+    abilities = Abilities(writes=True, uploads=True, max_concurrency=_BUSY, startup_seconds=30.0)
 
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         super().__init__(options, threads)

@@ -10,6 +10,7 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from aioshard.errors import AioshardError, NotFoundError, SpecError, UnavailableError
+from aioshard.protocols import Abilities
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.hdfs import worker
@@ -30,7 +31,7 @@ _LOGIN = re.compile(r"SASL|GSSAPI|Kerberos|authentication", re.IGNORECASE)
 
 
 class NativeSource(RpcSource):
-    slow_start = 2.0  # The first request waits for an interpreter.
+    abilities = Abilities(writes=True, uploads=True, startup_seconds=2.0)  # Python must start.
 
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         super().__init__(options, threads)

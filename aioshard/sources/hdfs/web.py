@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import SplitResult, parse_qsl, quote, urlencode, urlsplit
 
 from aioshard.errors import AccessError, NotFoundError, SpecError, UnavailableError
+from aioshard.protocols import Abilities
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.hdfs import direct, pages
 from aioshard.sources.hdfs.base import HdfsSource
 from aioshard.sources.hdfs.direct import expect, redirect
 from aioshard.sources.hdfs.names import Place, check_authority, locate, with_port
-from aioshard.sources.paging import scan_pages
+from aioshard.sources.paging import PagedSource
 from aioshard.sources.shared import Issued, Shared
 from aioshard.sources.wire.pool import Pool
 from aioshard.sources.wire.replies import read_all
@@ -43,7 +44,9 @@ class _Answer(NamedTuple):
     body: bytes
 
 
-class WebSource(HdfsSource):
+class WebSource(HdfsSource, PagedSource):
+    abilities = Abilities(pages=True, writes=True, uploads=True)
+
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         super().__init__(options, threads)
         self._workers = Threads(_THREADS)
@@ -55,11 +58,6 @@ class WebSource(HdfsSource):
         # By authority, the NameNode that answered the package last, if it can be asked directly.
         self._active: dict[str, str] = {}
         self._indirect: set[str] = set()
-
-    def scan(
-        self, directory: str, /, *, prefix: str, recursive: bool
-    ) -> AsyncGenerator[list[Shard | Directory], None]:
-        return scan_pages(self, directory, prefix, recursive)
 
     async def list_page(
         self, directory: str, /, *, prefix: str, recursive: bool, token: str | None

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from aioshard.errors import AioshardError
-from aioshard.protocols import After, Flight, Receiver, Upload
+from aioshard.protocols import Abilities, InlineRead, Receiver, Upload
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
-from aioshard.sources.paging import MAX_PAGE, scan_pages
+from aioshard.sources.paging import MAX_PAGE, PagedSource
 from aioshard.sources.s3 import direct, uploads
 from aioshard.sources.s3.calls import Call, error_code, split_url
 from aioshard.sources.s3.credentials import Credentials
@@ -33,8 +33,10 @@ _REGION = re.compile(rb"<Region>([\w-]{1,63})</Region>")
 _MAX_RESCUES = 3
 
 
-class S3Source:
-    lists_after = True
+class S3Source(PagedSource):
+    abilities = Abilities(
+        pages=True, start_after=True, writes=True, uploads=True, inline_reads=True
+    )
 
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         self._options = options = flattened(options)
@@ -49,17 +51,18 @@ class S3Source:
         self._routes: dict[str, direct.Route | None] = {}
         self._rescues: Counter[str] = Counter()
 
-    @property
-    def enough_requests(self) -> int | None:
-        return self._pool.enough_requests
-
-    def scan(
-        self, directory: str, /, *, prefix: str, recursive: bool
-    ) -> AsyncGenerator[list[Shard | Directory], None]:
-        return scan_pages(self, directory, prefix, recursive)
+    def suggested_concurrency(self) -> int | None:
+        return self._pool.suggested_concurrency()
 
     async def list_page(
-        self, directory: str, /, *, prefix: str, recursive: bool, token: str | None
+        self,
+        directory: str,
+        /,
+        *,
+        prefix: str,
+        recursive: bool,
+        token: str | None,
+        start_after: str = "",
     ) -> tuple[Iterable[Shard | Directory], str | None]:
         bucket, folder = split_url(directory)
         # A directory bucket takes only a prefix that ends with a slash.
@@ -67,8 +70,8 @@ class S3Source:
         query = {"prefix": folder + sent}
         if not recursive:
             query["delimiter"] = "/"
-        if isinstance(token, After):
-            query["start-after"] = split_url(token)[1]
+        if start_after:
+            query["start-after"] = split_url(start_after)[1]
         elif token:
             query["continuation-token"] = token
         reply = await self._send(Call("GET", directory, bucket, "", {}, query))
@@ -93,7 +96,7 @@ class S3Source:
 
     def send_read(
         self, shard: Shard, start: int, stop: int, receiver: Receiver, /
-    ) -> Flight | None:
+    ) -> InlineRead | None:
         bucket, _, key = shard.url.partition("://")[2].partition("/")
         route, settings = self._routes.get(bucket), self._settings.latest
         keys = self._credentials.keys.at_hand() if self._credentials else None

@@ -38,7 +38,7 @@ class Listener(Protocol):
     can_wait: bool
     """Whether it knows that the connection may be passed over, and takes that for no silence."""
 
-    def stirred(self) -> None:
+    def on_connect_progress(self) -> None:
         """The connection has taken a step in opening, and waits for the server again."""
 
     def feed(self, data: bytes | memoryview) -> None: ...
@@ -149,7 +149,7 @@ class Connection:
         if self.tls:
             self._decrypt(self.tls, memoryview(b""))
             if self._listener:
-                self._listener.stirred()
+                self._listener.on_connect_progress()
         else:
             self._become_ready()
 
@@ -167,7 +167,7 @@ class Connection:
             self._write_request(self._early_request)
             self._early_request = b""
         if self._listener:
-            self._listener.stirred()
+            self._listener.on_connect_progress()
         if self._opening and not self._opening.done():
             self._opening.set_result(None)
 

@@ -55,8 +55,8 @@ class LeanFlight:
     def is_unread(self) -> bool:
         return self._connection.is_waiting
 
-    def stirred(self) -> None:
-        self._receiver.stirred()
+    def on_connect_progress(self) -> None:
+        self._receiver.on_connect_progress()
 
     def feed(self, data: bytes | memoryview) -> None:
         left, body = self._left, data

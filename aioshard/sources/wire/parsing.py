@@ -111,7 +111,7 @@ class LeanReply:
             connection.release(reuse=self._reusable and error is None)
         self._wake()
 
-    def stirred(self) -> None:
+    def on_connect_progress(self) -> None:
         pass
 
     def feed(self, data: bytes | memoryview) -> None:

@@ -77,8 +77,7 @@ class Pool:
         self._dialling = asyncio.Semaphore(_DIALS_IN_A_PASS)
         self._first_waits: list[float] = []
 
-    @property
-    def enough_requests(self) -> int | None:
+    def suggested_concurrency(self) -> int | None:
         """How many in flight would keep one core busy, once some replies have been timed."""
         if len(self._first_waits) < _WAITS_TIMED:
             return None

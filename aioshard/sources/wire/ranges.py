@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 
-from aioshard.errors import AioshardError, DecompressedError, RangeIgnoredError
+from aioshard.errors import AioshardError, RangeIgnoredError
 from aioshard.shard import Shard, changed, check_unchanged
 from aioshard.sources.wire.replies import Reply, cut_short, malformed
 
@@ -109,8 +109,10 @@ def _overran(reply: Reply, shard: Shard) -> AioshardError:
     return _decompressed(shard)
 
 
-def _decompressed(shard: Shard) -> DecompressedError:
-    return DecompressedError("the store decompresses this shard in transit", url=shard.url)
+def _decompressed(shard: Shard) -> RangeIgnoredError:
+    error = RangeIgnoredError("the store decompresses this shard in transit", url=shard.url)
+    error.decompressed = True
+    return error
 
 
 def _length(reply: Reply) -> int | None:

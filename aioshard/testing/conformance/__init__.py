@@ -6,10 +6,11 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
+from aioshard.errors import AccessError
 from aioshard.protocols import AsyncSource
 from aioshard.runtime.threads import Threads
-from aioshard.sources import Sources
-from aioshard.testing.conformance import checks, leaks
+from aioshard.sources.registry import Sources, abilities_of
+from aioshard.testing.conformance import checks, leaks, writes
 from aioshard.testing.conformance.trial import Breach, PassedOver, Trial
 
 _ABILITIES = ("list", "seek", "version")
@@ -62,11 +63,20 @@ async def check_source(
 ) -> SourceReport:
     """Check the source that a client with these `sources` and `storage_options` uses for `url`.
 
-    `url` is an empty folder, and `put(key, data)`, sync or async, makes or replaces a file below
-    it; the files are left there. `cannot` holds any of "list", "seek" and "version". `forbidden`
-    is the URL of a file that the store refuses to give. `many` files should be more than a page of
-    a listing. `light` tries fewer cases, for a store whose calls are slow. `timeout` is the
-    seconds for each check.
+        report = await check_source("tape://vault/scratch", put, sources={"tape": TapeSource()})
+        assert report, str(report)
+
+    url        an empty folder; the files that the checks make are left there
+    put        `put(key, data)`, sync or async, makes or replaces a file below `url`
+    cannot     what the store lacks: any of "list", "seek" and "version"
+    forbidden  the URL of a file that the store refuses to give
+    many       how many files to list; it should be more than a page
+    light      try fewer cases, for a store whose calls are slow
+    timeout    seconds for each check
+
+    Paged listing, writing and uploads are checked if the source's `Abilities` declare them. A
+    failed check is in the report, and is not raised. An unknown scheme raises `SpecError`, and a
+    declared ability without its method `TypeError`. Cancelling stops the check that is running.
     """
     if isinstance(cannot, str) or not set(cannot) <= set(_ABILITIES):
         raise ValueError(f"cannot must be a collection of any of {', '.join(_ABILITIES)}")
@@ -75,8 +85,9 @@ async def check_source(
         aclosing(Threads()) as threads,
         aclosing(Sources(storage_options, sources, threads)) as found,
     ):
-        found.for_url(url)  # An unknown scheme is the caller's mistake, not ten failures.
-        for check in _CHECKS:
+        abilities = abilities_of(found.for_url(url))  # An unknown scheme raises here, once.
+        declared = [writes.writes] * abilities.writes + [writes.uploads] * abilities.uploads
+        for check in (*_CHECKS, *declared):
             name = check.__name__
             root = url.removesuffix("/") + "/"
             trial = Trial(found.for_url, root, name, put, cannot, forbidden, many, light)
@@ -86,6 +97,9 @@ async def check_source(
             except PassedOver as reason:
                 report.passed_over[name] = str(reason)
             except Exception as error:
+                if check in declared and isinstance(error, AccessError):
+                    report.passed_over[name] = "the credentials do not allow writing"
+                    continue
                 what = str(error) if isinstance(error, Breach) else f"raised {error!r}"
                 what = f"had not ended after {timeout:g} s" if limit.expired() else what
                 report.failed[name] = f"{trial.call} {what}"

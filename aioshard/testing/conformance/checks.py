@@ -25,8 +25,7 @@ def content(size: int, seed: int = 0) -> bytes:
 async def listing(trial: Trial) -> None:
     if "list" in trial.cannot:
         trial.call = "the source"
-        can_list = getattr(trial.source_for(trial.root), "can_list", True)
-        require(not can_list, "cannot list, so it must set can_list = False")
+        require(not trial.abilities.can_list, "cannot list, so it must set can_list = False")
     trial.needs("list")
     keys = ["ab/c/d", "ab/e", "ac", "b"]
     for key in keys:
@@ -59,6 +58,10 @@ async def paging(trial: Trial) -> None:
     for recursive in (True,) if trial.light else (True, False):
         trial.listed(pages := await trial.pages("", "", recursive), keys)
         most = max(most, sum(map(bool, pages)))
+    if trial.abilities.pages:
+        trial.listed(await trial.by_token(), keys)
+    if trial.abilities.start_after:
+        trial.listed(await trial.by_token(start_after=trial.url(keys[0])), keys[1:])
     if most < 2:
         raise PassedOver(f"all {trial.many} files were listed, but in one page")
 

@@ -5,10 +5,13 @@ import inspect
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
 from urllib.parse import quote
 
-from aioshard.protocols import AsyncSource
+from aioshard.protocols import Abilities, AsyncSource, ExtendedSource
 from aioshard.shard import Directory, Shard
+from aioshard.sources.registry import abilities_of
 from aioshard.urls import is_web, redact
 
 
@@ -46,6 +49,14 @@ class Trial:
     many: int
     light: bool
     call: str = ""
+
+    @property
+    def source(self) -> ExtendedSource:
+        return cast(ExtendedSource, self.source_for(self.url()))
+
+    @property
+    def abilities(self) -> Abilities:
+        return abilities_of(self.source)
 
     def needs(self, ability: str) -> None:
         if ability in self.cannot:
@@ -96,6 +107,19 @@ class Trial:
         scan = self.source_for(url).scan(url, prefix=prefix, recursive=recursive)
         async with aclosing(scan):
             return [list(page) async for page in scan]
+
+    async def by_token(self, **start: Any) -> list[list[Shard | Directory]]:
+        """The pages of `list_page`. Each is asked for twice, as it would be after a failure."""
+        ask = partial(self.source.list_page, self.url(), prefix="", recursive=True)
+        pages: dict[str | None, list[Shard | Directory]] = {}
+        token = None
+        while token not in pages:
+            self.call = f"list_page for page {len(pages) + 1}"
+            await ask(token=token, **start)
+            page, following = await ask(token=token, **start)
+            pages[token], token, start = list(page), following, {}
+        require(token is None, "gave a token that it had given before")
+        return list(pages.values())
 
     def listed(self, pages: list[list[Shard | Directory]], keys: Collection[str]) -> list[Shard]:
         """The shards, once the pages prove to hold just these keys. A folder's ends in a slash."""
