@@ -1,9 +1,10 @@
 """The built-in batch strategies."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Protocol, TypeVar, cast
+from typing import Any, Literal, TypeVar
 
 from aioshard.arguments import Size, byte_size, public, seconds, whole_number
 from aioshard.errors import LimitError
@@ -50,14 +51,30 @@ class ByCount:
             yield feed.take(count)
 
 
-class ArrowFeed(Feed[Any], Protocol):
-    @property
-    def holds_arrow(self) -> bool: ...
+class ReaderFeed(Feed[Any], ABC):
+    """The feed that a reader gives a strategy. The strategies here ask it for their own view."""
 
-    async def count_group(self) -> int:
-        """How many rows of the next row group have not been taken."""
+    view: View
 
-    def take_tables(self, n: int) -> list[Any]: ...
+    @abstractmethod
+    async def in_view(self, view: View) -> "ReaderFeed":
+        """A feed at the same position. It shows records, not Arrow, unless the data is columnar."""
+
+    @abstractmethod
+    async def peek_ready(self) -> list[Any]:
+        """The records at hand: at least one, unless the end or a fault is next."""
+
+    @abstractmethod
+    def schemas(self) -> list[Any]:
+        """Those of the columnar shards that the records come from."""
+
+    @abstractmethod
+    async def count_row_group(self) -> int:
+        """In the view "arrow", how many rows are left of the next row group."""
+
+    @abstractmethod
+    def take_tables(self, n: int) -> list[Any]:
+        """In the view "arrow", `take` as Arrow tables."""
 
 
 @dataclass(frozen=True)
@@ -88,12 +105,12 @@ class AsArrow:
     async def __call__(self, feed: Feed[Any], /) -> AsyncGenerator[Any, None]:
         from aioshard.formats.columnar.batches import Converter, joined
 
-        if getattr(feed, "holds_arrow", False):
-            rows = cast(ArrowFeed, feed)
-            while count := await (rows.count(self.n) if self.n else rows.count_group()):
-                yield joined(rows.take_tables(count))
+        own = await feed.in_view("arrow") if isinstance(feed, ReaderFeed) else None
+        if own is not None and own.view == "arrow":
+            while count := await (own.count(self.n) if self.n else own.count_row_group()):
+                yield joined(own.take_tables(count))
         else:
-            convert = Converter(getattr(feed, "schemas", ()))
+            convert = Converter(own.schemas() if own else ())
             while count := await feed.count(self.n or _ROWS_WITHOUT_GROUPS):
                 yield convert(feed.take(count))
 
@@ -121,23 +138,22 @@ Undecoded = tuple[bytes, Origin, int | None]
 """A record's bytes, where they come from, and their offset."""
 
 
-class UndecodedFeed(Feed[Undecoded], Protocol):
-    async def peek_ready(self) -> list[Undecoded]:
-        """The records at hand: at least one, unless the end or a fault is next."""
-
-
 @dataclass(frozen=True)
 class PayloadStrategy:
     """The base of the strategies that take undecoded bytes instead of records."""
 
     max_bytes: Size | None = "6MiB"
-    _view: ClassVar[View]
 
     def __post_init__(self) -> None:
         self._limit()
 
     def _limit(self) -> float:
         return math.inf if self.max_bytes is None else byte_size("max_bytes", self.max_bytes)
+
+    async def _undecoded(self, feed: Feed[Any], view: View) -> ReaderFeed:
+        if not isinstance(feed, ReaderFeed):
+            raise TypeError(f"{type(self).__name__} needs the feed that the reader gave, unwrapped")
+        return await feed.in_view(view)
 
     def _too_large(self, size: int, origin: Origin, offset: int | None) -> LimitError:
         return LimitError(
@@ -166,10 +182,8 @@ class SingleRecord(PayloadStrategy):
         payloads = reader.batches(aioshard.SingleRecord("1MiB"))
     """
 
-    _view = "bare"
-
-    async def __call__(self, feed: Feed[Undecoded], /) -> AsyncGenerator[Payload, None]:
-        limit = self._limit()
+    async def __call__(self, feed: Feed[Any], /) -> AsyncGenerator[Payload, None]:
+        feed, limit = await self._undecoded(feed, "bare"), self._limit()
         while await feed.count(1):
             [(data, origin, offset)] = feed.take(1)
             if len(data) > limit:
@@ -195,10 +209,8 @@ class MultiRecord(PayloadStrategy):
         payloads = reader.batches(aioshard.MultiRecord("1MiB"))
     """
 
-    _view = "stored"
-
-    async def __call__(self, feed: Feed[Undecoded], /) -> AsyncGenerator[Payload, None]:
-        limit = self._limit()
+    async def __call__(self, feed: Feed[Any], /) -> AsyncGenerator[Payload, None]:
+        feed, limit = await self._undecoded(feed, "stored"), self._limit()
         while first := await feed.peek(1):
             [(data, origin, offset)] = first
             room = limit - len(origin.before) - len(origin.after)
@@ -206,7 +218,7 @@ class MultiRecord(PayloadStrategy):
                 raise self._too_large(len(origin.before + data + origin.after), origin, offset)
             parts: list[bytes] = []
             # Our own feed lets records be taken early: they leave it only with the payload.
-            while ready := await cast(UndecodedFeed, feed).peek_ready():
+            while ready := await feed.peek_ready():
                 count = len(parts)
                 for data, other, _ in ready:
                     room -= len(data)

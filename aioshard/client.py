@@ -24,7 +24,7 @@ from aioshard.fetch.cache import Cache
 from aioshard.plan.state import Saved
 from aioshard.protocols import AsyncSource, AsyncSplitter
 from aioshard.reading.mix import Mix, Until
-from aioshard.reading.opening import Session
+from aioshard.reading.opening import open_pipeline
 from aioshard.reading.options import ReadOptions
 from aioshard.reading.reader import Reader
 from aioshard.resolve import check_spec, resolve
@@ -195,7 +195,7 @@ def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
                 print(len(batch))
     """
     for_client, for_reader = divide_options(options)
-    return Reader(Session(Resources(True, **for_client), spec, for_reader))
+    return Reader(open_pipeline(Resources(True, **for_client), spec, for_reader))
 
 
 @overload
@@ -392,7 +392,7 @@ class Client:
     @typed_as(as_method(open))
     @as_client_method(open)
     def open(self, spec: Spec, **options: Unpack[ReadOptions]) -> Reader[Any]:
-        return Reader(Session(self._resources, spec, options))
+        return Reader(open_pipeline(self._resources, spec, options))
 
     @typed_as(as_method(open_indexed))
     @as_client_method(open_indexed)
@@ -450,6 +450,6 @@ def mix(
     readers = list(readers)
     if not all(isinstance(reader, Reader) for reader in readers):
         raise TypeError("mix needs readers from aioshard.open; aioshard.sync.mix takes sync ones")
-    mixed: Reader[Any] = Reader(Mix([r._outlet for r in readers], weights, seed, until, state))
+    mixed: Reader[Any] = Reader(Mix([r._state for r in readers], weights, seed, until, state))
     mixed._owner = readers
     return mixed

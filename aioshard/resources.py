@@ -68,7 +68,7 @@ class Resources:
     """A client's resources. Making one does no I/O, and its properties are for the event loop.
 
     A module function such as `aioshard.open` makes an implicit one, which serves a single reader,
-    table or writer and closes with it. Implicit runtimes on one event loop share their threads,
+    table or writer and closes with it. Implicit clients on one event loop share their threads,
     and their stores if their options and environment are the same. Each has its own budget.
     """
 

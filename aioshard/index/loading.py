@@ -2,7 +2,7 @@
 
 import asyncio
 from array import array
-from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from functools import partial
@@ -24,11 +24,10 @@ from aioshard.index.offsets import Offsets, PagedOffsets
 from aioshard.index.rows import Framing, framing_for
 from aioshard.index.sidecars import BESIDE, Finder, find_indexes
 from aioshard.protocols import SplitContext
-from aioshard.runtime.tasks import Tasks, gather
+from aioshard.runtime.tasks import Tasks, gather, map_bounded
 from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Shard
 
-A = TypeVar("A")
 T = TypeVar("T")
 
 HEAD_SIZE = 1 * KIB
@@ -36,21 +35,6 @@ _LARGEST_BLANK = 1 * MIB  # A larger shard is not scanned to see whether it real
 _MOST_AT_ONCE = 128
 _BYTES_AT_ONCE = 8 * MIB  # Of index files, which are held whole while they are parsed.
 SCANS_AT_ONCE = 16
-
-
-async def pooled(
-    function: Callable[[A], Coroutine[Any, Any, T]], items: Sequence[A], most: int
-) -> list[T]:
-    """Results in order, with `most` calls running at a time."""
-    results: dict[int, T] = {}
-    queue = enumerate(items)
-
-    async def work() -> None:
-        for index, item in queue:
-            results[index] = await function(item)
-
-    await gather(*(work() for _ in range(min(most, len(items)))))
-    return [results[index] for index in range(len(items))]
 
 
 def check_seekable(shard: Shard) -> None:
@@ -114,7 +98,9 @@ async def load_indexes(
         return keep(offsets)
 
     largest = max((file.size or 0 for _, file, kind in indexed if kind.parse), default=0)
-    return await pooled(load, indexed, max(2, min(_MOST_AT_ONCE, _BYTES_AT_ONCE // (largest + 1))))
+    return await map_bounded(
+        load, indexed, max(2, min(_MOST_AT_ONCE, _BYTES_AT_ONCE // (largest + 1)))
+    )
 
 
 async def scan(fetcher: Fetcher, known: Format[Any], shard: Shard) -> "array[int]":

@@ -9,8 +9,9 @@ from aioshard.fetch import Counters
 from aioshard.fetch.budget import Budget
 from aioshard.fetch.fetcher import Fetcher, Stores
 from aioshard.index.kinds import SUFFIXES, Kind, beside, kind_of
-from aioshard.resolve.listing import Lister, common_prefix, each
+from aioshard.resolve.listing import Lister, common_prefix
 from aioshard.resolve.places import Places
+from aioshard.runtime.tasks import map_bounded
 from aioshard.shard import Directory, Shard
 from aioshard.specs.origins import folder_of
 from aioshard.urls import base_name, split_query
@@ -46,7 +47,7 @@ class Finder(Fetcher):
         by_folder: dict[str, list[str]] = defaultdict(list)
         for url in wanted:
             by_folder[folder_of(url)].append(url)
-        stated = await each(self._look_in, by_folder.items())
+        stated = await map_bounded(self._look_in, by_folder.items())
         entries = [*(scan.entries for scan in self._scans), *stated]
         return {
             e.url: e for part in entries for e in part if e.url in wanted and isinstance(e, Shard)
@@ -74,7 +75,7 @@ class Finder(Fetcher):
                 pass
             else:
                 return []
-        return [entry for entry in await each(self._stat_if_there, urls) if entry]
+        return [entry for entry in await map_bounded(self._stat_if_there, urls) if entry]
 
     async def _stat_if_there(self, url: str) -> Shard | Directory | None:
         try:

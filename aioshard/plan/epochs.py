@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from aioshard.plan.assignment import Even
 from aioshard.plan.permutations import Permutation
-from aioshard.plan.progress import Progress, Task
+from aioshard.plan.progress import Interval, Progress
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +26,10 @@ class Order:
 
 
 class Epochs:
+    """Assigns each epoch's units to ranks. A unit is a piece, or a row of a table."""
+
     whole_shards = False
-    """Whether ranks are dealt whole shards, for `by_shard`."""
+    """Whether ranks are assigned whole shards, for `by_shard`."""
 
     def __init__(self, units: int, order: Order, key: str) -> None:
         self.units = units
@@ -44,10 +46,10 @@ class Epochs:
     def beginning(self) -> Progress:
         return Progress((), self.order.start_epoch)
 
-    def dealt(self, progress: Progress) -> Progress | None:
-        """The same with a task in front, which is empty if this rank has no share of its epoch.
+    def with_next_interval(self, progress: Progress) -> Progress | None:
+        """The same progress, after assigning the next epoch if `todo` is empty. `None` at the end.
 
-        `None` once the last epoch is over.
+        If this rank has no share of that epoch, the interval is empty.
         """
         order, (todo, fresh) = self.order, progress
         epoch = todo[0].epoch if todo else fresh
@@ -56,45 +58,51 @@ class Epochs:
         if todo:
             return progress
         share = self._share(epoch, order.rank, order.world_size)
-        return Progress(share or (Task(epoch, 0, 0),), epoch + 1)
+        return Progress(share or (Interval(epoch, 0, 0),), epoch + 1)
 
-    def redealt(self, ranks: Sequence[Progress], whole_shards: bool) -> Progress:
+    def reassigned(self, ranks: Sequence[Progress], whole_shards: bool) -> Progress:
         """This rank's share of all that the ranks of another run have left.
 
-        `whole_shards` says how that run dealt the epochs that some of its ranks had not begun.
+        `whole_shards` says how that run assigned the epochs that some of its ranks had not begun.
         """
         earlier = copy(self)
         earlier.whole_shards = whole_shards
         fresh = max(progress.fresh for progress in ranks)
         oldest = min(each.todo[0].epoch if each.todo else each.fresh for each in ranks)
-        todo: list[Task] = []
+        todo: list[Interval] = []
         for epoch in range(oldest, fresh):
-            left: list[Task] = []
+            left: list[Interval] = []
             for rank, progress in enumerate(ranks):
                 if epoch >= progress.fresh:
                     left += earlier._share(epoch, rank, len(ranks))
                 else:
-                    left += [task for task in progress.todo if task.epoch == epoch]
-            todo += _merged(self._deal(epoch, left, self.order.rank, self.order.world_size))
+                    left += [interval for interval in progress.todo if interval.epoch == epoch]
+            todo += _merged(self._assign(epoch, left, self.order.rank, self.order.world_size))
         return Progress(tuple(todo), fresh)
 
-    def _share(self, epoch: int, rank: int, world_size: int) -> tuple[Task, ...]:
-        return tuple(self._deal(epoch, [Task(epoch, 0, self.units)], rank, world_size))
+    def _share(self, epoch: int, rank: int, world_size: int) -> tuple[Interval, ...]:
+        return tuple(self._assign(epoch, [Interval(epoch, 0, self.units)], rank, world_size))
 
-    def _deal(self, epoch: int, tasks: list[Task], rank: int, world_size: int) -> list[Task]:
+    def _assign(
+        self, epoch: int, intervals: list[Interval], rank: int, world_size: int
+    ) -> list[Interval]:
         raise NotImplementedError
 
 
-def _merged(tasks: list[Task]) -> list[Task]:
-    merged: list[Task] = []
-    for task in tasks:
-        if merged and not task.cursor and merged[-1] == Task(task.epoch, merged[-1].low, task.low):
-            task = task._replace(low=merged.pop().low)
-        merged.append(task)
+def _merged(intervals: list[Interval]) -> list[Interval]:
+    merged: list[Interval] = []
+    for interval in intervals:
+        if (
+            merged
+            and not interval.cursor
+            and merged[-1] == Interval(interval.epoch, merged[-1].low, interval.low)
+        ):
+            interval = interval._replace(low=merged.pop().low)
+        merged.append(interval)
     return merged
 
 
-def barren_epochs(shuffle: bool, shares: int) -> int:
+def empty_epoch_limit(shuffle: bool, shares: int) -> int:
     """How many empty epochs in a row show that a rank will never get a record.
 
     Shuffling gives a rank another of the `shares` in each epoch. It gets a given record at least

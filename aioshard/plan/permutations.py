@@ -21,7 +21,7 @@ def words(count: int, *key: object) -> "array[int]":
 
 
 def shuffle(items: MutableSequence[int], *key: object) -> Iterator[int]:
-    """Fisher and Yates's shuffle in short steps. Each gives how many items have their place."""
+    """A Fisher-Yates shuffle in place. It pauses often, giving how many first items are final."""
     size = len(items)
     for low in range(0, size, _SWAPS_IN_STEP):
         high = min(size, low + _SWAPS_IN_STEP)
@@ -32,7 +32,7 @@ def shuffle(items: MutableSequence[int], *key: object) -> Iterator[int]:
 
 
 class Permutation:
-    """A permutation of `range(size)` that takes memory in proportion to the root of its size."""
+    """A random order of `range(size)`. A large one is a Feistel network, which needs no list."""
 
     def __init__(self, size: int, *key: object) -> None:
         self._size = size
@@ -49,7 +49,7 @@ class Permutation:
         if self._listed:
             return self._listed[index]
         side = self._side
-        while True:  # Walks on until it is back inside the range.
+        while True:  # The network permutes a larger square, so repeat until in range.
             left, right = divmod(index, side)
             for for_left, for_right in self._rounds:
                 left = (left + for_left[right]) % side

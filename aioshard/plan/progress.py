@@ -1,8 +1,9 @@
 """What a rank still has to deliver.
 
-An epoch puts the pieces in an order, and a task is an interval of that order. The first pieces of a
-task are read together as a group. A group's frames are numbered as slots in the order of delivery;
-filtered and skipped records use up slots too.
+Each epoch puts the pieces in an order, and a rank has intervals of that order to read. The first
+pieces of an interval are read together as a group; without shuffling, that is a single piece. A
+group's frames are numbered in the order of delivery, and these numbers are slots. Records that are
+filtered out or skipped have slots too, so a slot never depends on the user's functions.
 """
 
 from typing import NamedTuple
@@ -16,10 +17,10 @@ class Mark(NamedTuple):
 
 
 class Cursor(NamedTuple):
-    """The slots `range(next, stop, step)` of a group are owed.
+    """A place in a group: the slots `range(next, stop, step)` are owed, or still to be delivered.
 
-    Reading goes on at slot `base`, where each piece is at its mark or, for `None`, at its end.
-    There are no marks before the first record.
+    Reading can only restart at slot `base`, such as the start of a window. There, each piece is at
+    its mark, or at its end if that is `None`. There are no marks before the first record.
     """
 
     next: int = 0
@@ -33,7 +34,7 @@ class Cursor(NamedTuple):
         return self.next == self.base and self.stop is None and self.step == 1
 
     def owed(self, first_slot: int, count: int) -> range:
-        """The places that are owed among `count` frames, which are numbered from `first_slot`."""
+        """The indexes of those that are owed among `count` frames, whose slots start here."""
         low = self.next - first_slot
         if low <= 0 and self.step == 1 and self.stop is None:
             return range(count)
@@ -44,7 +45,7 @@ class Cursor(NamedTuple):
         return self.stop is None or slot < self.stop
 
 
-class Task(NamedTuple):
+class Interval(NamedTuple):
     """Pieces `low` up to `high` of an epoch's order. With a cursor, they are exactly one group."""
 
     epoch: int
@@ -54,7 +55,7 @@ class Task(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """The tasks that are left, and after them this rank's share of each epoch from `fresh` on."""
+    """The intervals that are left, and then this rank's share of each epoch from `fresh` on."""
 
-    todo: tuple[Task, ...]
+    todo: tuple[Interval, ...]
     fresh: int

@@ -8,7 +8,7 @@ from typing import Any
 
 from aioshard.errors import StateError
 from aioshard.plan.epochs import Epochs
-from aioshard.plan.progress import Progress, Task
+from aioshard.plan.progress import Interval, Progress
 from aioshard.plan.state_shapes import Mixed, Plain, check_spread, damaged, progress_of, shaped
 from aioshard.shard import Shard
 
@@ -18,10 +18,10 @@ State = dict[str, Any]
 Saved = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
-class Regrouped(list[Mapping[str, Any]]):
-    """Every rank's state, of ranks that were not equally far on and now have to be.
+class UnevenStates(list[Mapping[str, Any]]):
+    """The states of all the ranks, which had not read equally many records.
 
-    With `even`, what they have left is dealt again even if their number is the same.
+    With `even`, what they have left is assigned again even if their number is the same.
     """
 
 
@@ -34,6 +34,7 @@ def _checksum(fields: Mapping[str, Any]) -> str:
 
 
 def seal(kind: str, fields: State) -> State:
+    """A state with these fields, its version and a checksum."""
     state = {"version": VERSION, "kind": kind, **fields}
     return state | {"check": _checksum(state)}
 
@@ -113,22 +114,22 @@ class StateFormat:
 
     def dump(self, progress: Progress) -> State:
         order = self._schedule.order
-        dealing = {"whole_shards": True} if self._schedule.keeps_shards_whole else {}
+        assignment = {"whole_shards": True} if self._schedule.keeps_shards_whole else {}
         return seal(
             self._kind,
             {
                 "data": self._data,
-                "options": self._options | dealing,
+                "options": self._options | assignment,
                 "run": self._run,
                 "rank": order.rank,
                 "world_size": order.world_size,
                 "fresh": progress.fresh,
-                "todo": [_dump_task(task) for task in progress.todo],
+                "todo": [_dump_interval(interval) for interval in progress.todo],
             },
         )
 
     def load(self, saved: Saved | None) -> Progress:
-        """Where to begin. It also sets how the schedule deals the epochs to come."""
+        """Where to begin. It also sets how the schedule assigns the epochs to come."""
         if saved is None:
             return self._schedule.beginning()
         order = self._schedule.order
@@ -140,19 +141,19 @@ class StateFormat:
         whole_shards = any(state["options"].get("whole_shards") for state in states)
         if not isinstance(saved, Mapping) or own["world_size"] == 1:
             states = in_rank_order(states)
-            if len(states) != order.world_size or (order.even and isinstance(saved, Regrouped)):
+            if len(states) != order.world_size or (order.even and isinstance(saved, UnevenStates)):
                 self._run = _checksum({"after": states})
                 ranks = [progress_of(state, order, self._schedule.units) for state in states]
                 check_spread(ranks)
                 self._schedule.whole_shards |= whole_shards
-                return self._schedule.redealt(ranks, whole_shards)
+                return self._schedule.reassigned(ranks, whole_shards)
             own = states[order.rank]
         if (own["rank"], own["world_size"]) != (order.rank, order.world_size):
             raise StateError(
                 f"the state is from rank {own['rank']} of {own['world_size']}, and this is rank "
                 f"{order.rank} of {order.world_size}; pass the list of every rank's state"
             )
-        # The other ranks may have begun a later epoch, so the dealing must stay as it was.
+        # The other ranks may have begun a later epoch, so the assignment must stay as it was.
         self._run, self._schedule.whole_shards = own["run"], whole_shards
         return progress_of(own, order, self._schedule.units)
 
@@ -172,8 +173,8 @@ class StateFormat:
             raise StateError(f"the state is from other options: {'; '.join(differences)}")
 
 
-def _dump_task(task: Task) -> list[Any]:
-    if task.cursor is None:
-        return list(task[:3])
-    marks = [None if mark is None else list(mark) for mark in task.cursor.marks]
-    return [*task[:3], *task.cursor[:4], marks]
+def _dump_interval(interval: Interval) -> list[Any]:
+    if interval.cursor is None:
+        return list(interval[:3])
+    marks = [None if mark is None else list(mark) for mark in interval.cursor.marks]
+    return [*interval[:3], *interval.cursor[:4], marks]

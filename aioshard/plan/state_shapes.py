@@ -6,18 +6,18 @@ import msgspec
 
 from aioshard.errors import StateError
 from aioshard.plan.epochs import Order
-from aioshard.plan.progress import Cursor, Mark, Progress, Task
+from aioshard.plan.progress import Cursor, Interval, Mark, Progress
 
 T = TypeVar("T")
 
-# Epochs between the slowest rank and the fastest. Dealing again visits each of them.
+# Epochs between the slowest rank and the fastest. Assigning again visits each of them.
 _MAX_SPREAD = 1_000_000
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _Positive = Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)]
 
 
-class _Task(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+class _Interval(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     epoch: int
     low: _Count
     high: _Count
@@ -44,7 +44,7 @@ class Plain(_Ranked):
     options: dict[str, Any]
     run: str
     fresh: int
-    todo: list[_Task]
+    todo: list[_Interval]
 
 
 class _MixOptions(msgspec.Struct):
@@ -80,25 +80,27 @@ def progress_of(state: dict[str, Any], order: Order, units: int) -> Progress:
     saved = shaped(state, Plain)
     if saved.fresh < order.start_epoch:
         raise damaged()
-    tasks = []
+    intervals = []
     for each in saved.todo:
-        lanes = each.high - each.low if order.shuffle else 1
+        pieces = each.high - each.low if order.shuffle else 1
         if not (
             order.start_epoch <= each.epoch < saved.fresh
             and each.low <= each.high <= units
-            and len(each.marks) in (0, lanes)
+            and len(each.marks) in (0, pieces)
         ):
             raise damaged()
         cursor = None
         if each.next is not None:
             marks = tuple(mark and Mark(*mark) for mark in each.marks)
             cursor = Cursor(each.next, each.stop, each.step, each.base, marks)
-        tasks.append(Task(each.epoch, each.low, each.high, cursor))
-    return Progress(tuple(tasks), saved.fresh)
+        intervals.append(Interval(each.epoch, each.low, each.high, cursor))
+    return Progress(tuple(intervals), saved.fresh)
 
 
 def check_spread(ranks: list[Progress]) -> None:
-    epochs = [rank.fresh for rank in ranks] + [task.epoch for rank in ranks for task in rank.todo]
+    epochs = [rank.fresh for rank in ranks] + [
+        interval.epoch for rank in ranks for interval in rank.todo
+    ]
     if max(epochs) - min(epochs) > _MAX_SPREAD:
         raise StateError(
             f"the states are more than {_MAX_SPREAD:,} epochs apart; give those of one checkpoint"

@@ -1,7 +1,12 @@
-"""Readers: the layers put together.
+"""Readers. Each has two halves, which do not import each other.
 
-A pump, which the client owns, turns the plan's steps into blocks of frames and puts them in a
-channel. On the other side nothing runs but the caller: it decodes a portion of a block when it
-needs records, and keeps them in a buffer that knows the state after each. That side does no I/O and
-waits only through a waiter, so the sync facade runs the same code on the caller's thread.
+- `produce` runs in tasks on the client's event loop. It follows the plan, fetches and decompresses
+  shards, and puts blocks of undecoded frames in a channel.
+- `consume` runs only inside the user's calls. It decodes blocks when it needs records, and keeps
+  them in a buffer that knows the state after each. It does no I/O and waits only through a
+  `Waiter`, so the sync API runs the same code on the caller's thread.
+
+They share `options`, `blocks`, `channel` and `producer`. A `Pipeline` joins them, `opening` makes
+the producer for a spec, and `Reader` is what the user holds. docs/architecture.md follows a record
+through them.
 """

@@ -1,135 +1,172 @@
-"""The life of a supply that has a pump: starting it, handing out its blocks, and freeing it all."""
+"""One reader's producer, channel and receiver, under one scope."""
 
 import asyncio
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
 from typing import Any
 
 from aioshard.batching import View
+from aioshard.errors import UnavailableError
 from aioshard.fetch import Counters
 from aioshard.plan.progress import Progress
-from aioshard.plan.state import Saved, State
-from aioshard.reading.channel import Channel
-from aioshard.reading.consume.decoding import Decoder
-from aioshard.reading.consume.portions import Place, Portions
-from aioshard.reading.consume.provider import Portion, Stats, reader_closed, stats_of
+from aioshard.plan.schedule import Step
+from aioshard.plan.state import State
+from aioshard.reading.channel import Channel, wait_to_retry
+from aioshard.reading.consume.decoding import Decoder, Skipper, no_payloads
+from aioshard.reading.consume.provider import DecodedBlock, Provider, Stats
+from aioshard.reading.consume.receiver import FrameIndex, Receiver
 from aioshard.reading.options import Settings
-from aioshard.reading.planning import Plan
+from aioshard.reading.producer import Context, Plan, Producer
 from aioshard.resources import Resources
 from aioshard.runtime.scope import Scope
 from aioshard.runtime.signals import Signal
 from aioshard.shard import Shard
 
 
-class Hosted:
-    """Runs one reader's pump on the client's event loop.
+class Pipeline(Provider):
+    """Runs one reader's producer on the client's event loop, and provides its decoded blocks.
 
     It holds no reference to the Reader, so dropping that runs its finalizer, which closes this.
     """
 
-    gives_arrow = False
+    _producer: Producer
 
-    def __init__(self, resources: Resources, scope: Scope, settings: Settings) -> None:
-        self.settings = settings
-        self.rank, self.world_size = settings.order.rank, settings.order.world_size
-        self.shards: list[Shard] = []
-        self.tasks, self.stopping = scope.tasks, scope.stopping
+    def __init__(
+        self,
+        resources: Resources,
+        scope: Scope,
+        settings: Settings,
+        open_producer: Callable[[Context], Awaitable[Producer]],
+        *,
+        description: str,
+        is_table: bool = False,
+        is_columnar: bool = False,
+    ) -> None:
+        order = settings.order
+        super().__init__([scope], order.rank, order.world_size, settings.state, description)
         self._resources = resources
-        self._scope = scope
+        self._settings = settings
+        self._open_producer = open_producer
+        self._is_table, self._is_columnar = is_table, is_columnar
         self._counters = Counters()
+        self._skip = Skipper(settings.on_error) if settings.skips else None
         self._channel = Channel()
         self._opened, self._plan_chosen = Signal(), Signal()
         self._failure: Exception | None = None
-        self._portions: Portions | None = None
+        self._receiver: Receiver | None = None
         scope.stopping.subscribe(self._opened.set)
         scope.stopping.subscribe(self._channel.discard)
 
-    def check_undecoded(self) -> None:
-        raise ValueError("a payload is bytes as one shard stores them; use aioshard.open")
+    @property
+    def is_open(self) -> bool:
+        return self._receiver is not None
+
+    @property
+    def shards(self) -> list[Shard]:
+        return self._producer.shards
+
+    @property
+    def schema(self) -> Any:
+        return self._producer.schema()
+
+    @property
+    def gives_arrow(self) -> bool:
+        return self._is_columnar and self._settings.transform is None
 
     def schemas(self) -> list[Any]:
-        return []
+        return [self.schema] if self.gives_arrow and self.schema is not None else []
 
-    def check_arrow(self) -> None:
-        if self.settings.positions:
-            raise ValueError("an Arrow batch has no place for positions; leave that option out")
-
-    def resume_from(self, state: Saved) -> None:
-        self.settings = replace(self.settings, state=state)
+    def check_view(self, view: View) -> None:
+        given = self._settings
+        if view == "arrow":
+            if given.positions:
+                raise ValueError("an Arrow batch has no place for positions; leave that option out")
+        elif self._is_table:
+            raise ValueError("a payload is bytes as one shard stores them; use aioshard.open")
+        elif given.order.shuffle or given.columns or given.where or given.transform:
+            raise ValueError(
+                "a payload is bytes as one shard stores them, so it cannot go with shuffle, "
+                "columns, where or transform"
+            )
+        elif self._is_columnar:
+            raise no_payloads()
 
     def join_mix(self) -> None:
         self._plan_chosen.set()
 
-    def check_loop(self) -> None:
-        self._scope.check_loop()
-
-    def has_started(self) -> bool:
-        return self._scope.loop is not None or self.stopping.is_set
-
-    def has_state(self) -> bool:
-        return self.settings.state is not None
-
-    def opening(self) -> Signal | None:
-        if self._portions is not None:
+    def start(self) -> Signal | None:
+        if self._receiver is not None:
             return None
         if self._failure is not None:
             raise self._failure
-        self._scope.check_open("reader")
-        self._scope.start(self._run)
+        self.scopes[0].check_open("reader")
+        self.scopes[0].start(self._run)
         return self._opened
-
-    def is_open(self) -> bool:
-        return self._portions is not None
 
     def first_state(self) -> State:
         return self._dump(self._plan.beginning)
 
-    def poll(self, place: Place | None, on_loop: bool, view: View) -> Portion | Signal:
-        assert self._portions is not None
-        self._plan_chosen.set()
-        outcome = self._portions.poll(self._or_first(place), on_loop, view)
-        if isinstance(outcome, Portion) and outcome.ends_all and (fault := self._cut_off()):
-            return Portion([], place, fault=fault)
-        return outcome
+    def poll(self, index: FrameIndex | None, on_loop: bool, view: View) -> DecodedBlock | Signal:
+        found = self._receiving().poll(index or self._first_index(), on_loop, view)
+        if isinstance(found, DecodedBlock) and found.ends_all and (fault := self._early_end()):
+            return DecodedBlock([], index, fault=fault)
+        return found
 
     def stats(self) -> Stats:
-        return stats_of(self._counters)
+        return Stats(**asdict(self._counters), skipped=self._skip.count if self._skip else 0)
 
-    def closing(self) -> Signal | None:
-        return self._scope.close()
+    def begin_by_shard(self) -> None:
+        order = self._settings.order
+        if order.shuffle or self._is_table:
+            super().begin_by_shard()
+        if order.even and order.world_size > 1 and self.saved is None:
+            raise ValueError(
+                "by_shard gives each rank whole shards, and even would divide them; leave even out"
+            )
+        if self._plan_chosen.is_set and self._has_two_plans():
+            raise RuntimeError("call by_shard before reading any record")
+        self._channel.by_shard = True
 
-    async def aclose(self) -> None:
-        await self._scope.aclose()
+    def next_step(
+        self, index: FrameIndex | None, leaving: Step | None
+    ) -> tuple[Step, FrameIndex] | Signal | None:
+        found = self._receiving().next_step(index or self._first_index(), leaving)
+        if found is None and (fault := self._early_end()):
+            raise fault
+        return found
 
-    async def _produce(self) -> None:
-        """Call `_begin`, and then fill the channel."""
-        raise NotImplementedError
-
-    def _begin(self, plans: tuple[Plan, Plan], decoder: Decoder) -> None:
-        """`plans` are the usual one, and the one for `by_shard`."""
-        self._plans, threads = plans, self._resources.threads.functions
-        portions = Portions(self._channel, decoder, self._dump, plans[0].schedule, threads)
-        self._scope.exits.push_async_callback(portions.stop, wait=self._resources.is_implicit)
-        self._portions = portions
-        self._opened.set()
+    def state_after(self, step: Step) -> State:
+        return self._dump(step.rest)
 
     @property
     def _plan(self) -> Plan:
-        return self._plans[self._channel.by_step]
+        return self._producer.plan_by_shard if self._channel.by_shard else self._producer.plan
+
+    def _has_two_plans(self) -> bool:
+        return self._producer.plan is not self._producer.plan_by_shard
 
     def _dump(self, progress: Progress) -> State:
         return self._plan.states.dump(progress)
 
-    def _cut_off(self) -> Exception | None:
-        """Only a pump that ran to its end may end the records without an error."""
-        return self._failure or (reader_closed() if self.stopping.is_set else None)
+    def _first_index(self) -> FrameIndex:
+        return FrameIndex(0, 0, self._plan.beginning.fresh - 1)
 
-    def _or_first(self, place: Place | None) -> Place:
-        return place or Place(0, 0, self._plan.beginning.fresh - 1)
+    def _receiving(self) -> Receiver:
+        assert self._receiver is not None
+        self._plan_chosen.set()
+        return self._receiver
+
+    def _early_end(self) -> Exception | None:
+        """Why the channel has ended, unless the producer ran to the end of the plan."""
+        return self._failure or (self.closed_error() if self.stopping.is_set else None)
 
     async def _run(self) -> None:
-        self._scope.exits.callback(self._channel.discard)
+        self.scopes[0].exits.callback(self._channel.discard)
         try:
-            await self._produce()
+            await self._open()
+            if self._has_two_plans():  # The user's first call shows whether it is `by_shard`.
+                await self._plan_chosen.wait()
+            await self._producer.run(self._plan)
         except Exception as error:
             self._failure = error
         except asyncio.CancelledError:
@@ -138,3 +175,21 @@ class Hosted:
         finally:
             self._opened.set()
             self._channel.end()
+
+    async def _open(self) -> None:
+        settings, resources, channel = self._settings, self._resources, self._channel
+        context = Context(
+            settings, self.saved, resources, self.tasks, self._counters, channel, self._skip
+        )
+        while True:
+            try:
+                self._producer = producer = await self._open_producer(context)
+                break
+            except UnavailableError as error:
+                await wait_to_retry(error, self._opened.blocked_since)
+        decoder = Decoder(settings, producer.select_columns, self._skip)
+        threads = resources.threads.functions
+        receiver = Receiver(channel, decoder, self._dump, producer.plan.schedule, threads)
+        self.scopes[0].exits.push_async_callback(receiver.stop, wait=resources.is_implicit)
+        self._is_columnar, self._receiver = producer.is_columnar, receiver
+        self._opened.set()

@@ -10,19 +10,15 @@ from aioshard.batching import ByCount
 from aioshard.plan.state import State
 from aioshard.protocols import BatchStrategy
 from aioshard.reading.consume.batches import (
-    Proposer,
-    accept,
+    StrategyRunner,
     as_strategy,
-    can_accept,
-    conclude,
-    has_batch,
+    one_by_one,
     plain_size,
-    wait_until_open,
 )
 from aioshard.reading.consume.buffer import Buffer
-from aioshard.reading.consume.mapping import Mapper, one_by_one
-from aioshard.reading.consume.provider import Stats, Supply
-from aioshard.reading.consume.state import Outlet
+from aioshard.reading.consume.mapping import Mapper
+from aioshard.reading.consume.provider import Provider, Stats
+from aioshard.reading.consume.state import ReaderState
 from aioshard.runtime.signals import LoopWaiter
 from aioshard.shard import Shard
 
@@ -45,18 +41,18 @@ class Records(_AsyncOnly, Generic[T]):
         self._buffer = buffer
         self._owner = owner  # A reader closes when it is dropped, so what it gave keeps it alive.
         self._waiter = LoopWaiter()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def __anext__(self) -> T:
         buffer = self._buffer
-        if buffer.holds or not buffer.records:
-            buffer.supply.check_loop()
-            async with self._turn:
+        if buffer.needs_lock or not buffer.records:
+            buffer.provider.check_loop()
+            async with self._lock:
                 await buffer.fill(buffer.delivered + 1, self._waiter)
                 while not buffer.records and not buffer.ended:
                     await buffer.fill(buffer.delivered + 1, self._waiter)
                 if not buffer.records:
-                    await conclude(buffer, self._waiter)
+                    await buffer.raise_end(self._waiter)
         record: T = buffer.records.popleft()
         return record
 
@@ -65,11 +61,26 @@ class Records(_AsyncOnly, Generic[T]):
     @overload
     def batches(self, strategy: BatchStrategy[Any, R]) -> "Batches[R]": ...
     def batches(self, strategy: int | BatchStrategy[Any, Any]) -> "Batches[Any]":
-        """Lists of this many records, or what a strategy makes of them."""
+        """Lists of this many records, or the batches that a strategy makes.
+
+        `strategy` is a size, `ByCount`, `AsArrow`, `SingleRecord`, `MultiRecord` or your own
+        `BatchStrategy`. One that the reader's options rule out is a `ValueError`. The records
+        before an error come first. A cancelled call consumes nothing.
+
+            async for batch in reader.batches(256):
+                train(batch)
+        """
         return Batches(self, as_strategy(self._buffer, strategy))
 
     def map(self, function: Callable[[T], Awaitable[R]], concurrency: int = 8) -> AsyncIterator[R]:
-        """The results of an async function, in order. The state counts the results delivered."""
+        """The results of an async function of each record, in order, `concurrency` at a time.
+
+        The state counts only the results that were delivered. The function's exception is raised
+        in its turn, and that record stays the reader's next. A cancelled call consumes nothing.
+
+            async for answer in reader.map(ask_model, concurrency=64):
+                print(answer)
+        """
         return _Mapped(self, one_by_one, function, concurrency)
 
 
@@ -83,31 +94,33 @@ class ShardRecords(Records[T]):
 
 
 class Batches(_AsyncOnly, Generic[T]):
+    """The async iterator that `batches` gives."""
+
     def __init__(self, records: Records[Any], strategy: BatchStrategy[Any, T]) -> None:
         self._records = records
         self._strategy = strategy
         self._size = plain_size(strategy)
-        self._proposer = Proposer(records._buffer, strategy, records._waiter)
+        self._runner = StrategyRunner(records._buffer, strategy, records._waiter)
 
     async def __anext__(self) -> T:
         buffer = self._records._buffer
-        buffer.supply.check_loop()
-        async with self._records._turn:
-            buffer.holds += 1
+        buffer.provider.check_loop()
+        async with self._records._lock:
+            buffer.needs_lock += 1
             try:
-                if self._size and await has_batch(buffer, self._size, self._records._waiter):
+                if self._size and await buffer.has_records(self._size, self._records._waiter):
                     return cast(T, buffer.pop(self._size))
-                while (proposal := await self._proposer.propose(buffer.delivered)) is not None:
-                    if await can_accept(buffer, proposal, self._records._waiter):
-                        accept(buffer, proposal)
-                        batch: T = proposal.batch
+                while (pending := await self._runner.batch_at(buffer.delivered)) is not None:
+                    if await pending.is_next(buffer, self._records._waiter):
+                        pending.deliver(buffer)
+                        batch: T = pending.batch
                         return batch
             finally:
-                buffer.holds -= 1
-            return await conclude(buffer, self._records._waiter)
+                buffer.needs_lock -= 1
+            return await buffer.raise_end(self._records._waiter)
 
     def map(self, function: Callable[[T], Awaitable[R]], concurrency: int = 8) -> AsyncIterator[R]:
-        """The results of an async function of each batch, in order."""
+        """The results of an async function of each batch, in order. See `Reader.map`."""
         return _Mapped(self._records, self._strategy, function, concurrency)
 
 
@@ -132,22 +145,31 @@ class _Mapped(_AsyncOnly):
 class Reader(Records[T]):
     """What `open` and `mix` give. Enter it with `async with`, or await it and call `aclose`.
 
-    A cancelled `__anext__` consumes nothing. After an error, every further call raises it again.
+    A cancelled call consumes nothing. After an error, every further call raises it again. Reading
+    after `aclose`, or from a second event loop, raises `RuntimeError`.
+
+        async with aioshard.open("data/*.jsonl") as reader:
+            async for record in reader:
+                print(record)
     """
 
-    def __init__(self, supply: Supply) -> None:
-        self._outlet = Outlet(supply)
-        super().__init__(self._outlet.buffer)
-        # Once closed it is let go, since an error or a caller's function may refer back to us.
-        supply.stopping.subscribe(weakref.finalize(self, supply.closing).detach)
+    def __init__(self, provider: Provider) -> None:
+        self._state = ReaderState(provider)
+        super().__init__(self._state.buffer)
+        # The finalizer is detached on closing. It holds the provider, whose error or whose user's
+        # functions may refer to this reader, which could then never be collected.
+        provider.stopping.subscribe(weakref.finalize(self, provider.close).detach)
+
+    def __repr__(self) -> str:
+        return self._state.describe("aioshard.Reader")
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
-        self._outlet.supply.check_loop()
+        self._state.provider.check_loop()
         try:
-            await wait_until_open(self._buffer, self._waiter)
+            await self._buffer.wait_until_open(self._waiter)
         except asyncio.CancelledError:
             await self.aclose()
             raise
@@ -163,29 +185,48 @@ class Reader(Records[T]):
         """Python looks for this before it calls `__enter__`."""
 
     async def aclose(self) -> None:
-        """Stop reading and free everything. Any task may call it, and more than once."""
-        await self._outlet.supply.aclose()
+        """Stop reading and free everything. Any task may call it, and more than once.
+
+        Closing goes on to its end even if this call is cancelled.
+        """
+        await self._state.provider.aclose()
 
     @property
     def shards(self) -> list[Shard]:
-        return self._outlet.shards()
+        """All the shards of the spec, whatever the rank."""
+        return self._state.shards()
 
     @property
     def schema(self) -> Any:
         """A `pyarrow.Schema` of the chosen columns if the format is columnar, or else `None`."""
-        return self._outlet.schema()
+        return self._state.schema()
 
     @property
     def stats(self) -> Stats:
-        return self._outlet.stats()
+        """A snapshot of the counts of records, bytes, requests and seconds waited."""
+        return self._state.stats()
 
     def state_dict(self) -> State:
-        """Small JSON that says what the caller has received. Pass it to `open` as `state`."""
-        return self._outlet.state()
+        """Small JSON that says which records the caller has received, to resume from.
+
+        Records that are read ahead, or that `map` has in flight, do not count.
+
+            saved = reader.state_dict()
+            reader = open(spec, state=saved)  # With the same options as before.
+        """
+        return self._state.state()
 
     def by_shard(self) -> AsyncIterator[tuple[Shard, ShardRecords[T]]]:
-        """Each shard with its records. One shard's error does not end the rest."""
-        self._outlet.begin_by_shard()
+        """Each shard with its records, in order. With ranks, each shard goes whole to one.
+
+        Call it before reading, or it raises `RuntimeError`. With `shuffle`, a mix, a table, or
+        `even` and ranks, it raises `ValueError`. Asking for the next shard drops the rest of the
+        last, and one shard's error does not end the others.
+
+            async for shard, records in reader.by_shard():
+                print(shard.name, len([record async for record in records]))
+        """
+        self._state.begin_by_shard()
         return _ByShard(self)
 
 
@@ -195,8 +236,8 @@ class _ByShard(_AsyncOnly, Generic[T]):
 
     async def __anext__(self) -> tuple[Shard, ShardRecords[T]]:
         reader = self._reader
-        reader._outlet.supply.check_loop()
-        async with reader._turn:
-            step, buffer = await reader._outlet.find_next_shard(reader._waiter)
-            reader._outlet.enter_shard(step, buffer)
+        reader._state.provider.check_loop()
+        async with reader._lock:
+            step, buffer = await reader._state.find_next_shard(reader._waiter)
+            reader._state.enter_shard(step, buffer)
         return step.pieces[0].shard, ShardRecords(buffer, reader, is_whole=step.is_whole_shard)

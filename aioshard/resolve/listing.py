@@ -1,39 +1,23 @@
 """Asking a store what it holds, in few requests."""
 
 import bisect
-import itertools
 import os
-from collections.abc import Callable, Coroutine, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
 
 from aioshard.errors import SpecError
 from aioshard.fetch import Fetcher
-from aioshard.runtime.tasks import gather
+from aioshard.runtime.tasks import map_bounded
 from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Directory, Shard
 from aioshard.specs.litter import is_data, table_at
 from aioshard.specs.origins import folder_of, is_local, split_origin
 from aioshard.urls import split_query
 
-A = TypeVar("A")
-T = TypeVar("T")
-
 # Up to this many folders are listed at once, in one round trip. Past it, one recursive listing of
 # their parent takes fewer requests on an object store, where folders cost nothing to cross.
 MANY_FOLDERS = 32
 
-# Bounds the tasks of a huge list. The fetcher limits the requests themselves.
-_AT_ONCE = 512
 _IN_A_MOMENT = 256  # Entries that are sorted out in well under a millisecond.
-
-
-async def each(function: Callable[[A], Coroutine[Any, Any, T]], items: Iterable[A]) -> list[T]:
-    """Concurrent results, in order. The earliest item to fail raises."""
-    results: list[T] = []
-    rest = iter(items)
-    while group := list(itertools.islice(rest, _AT_ONCE)):
-        results += await gather(*map(function, group))
-    return results
 
 
 def common_prefix(texts: Iterable[str]) -> str:
@@ -133,7 +117,7 @@ class Lister:
         crowded = [
             group for origin, group in stores.items() if origin and len(group) > MANY_FOLDERS
         ]
-        covers = await each(cover, crowded)
+        covers = await map_bounded(cover, crowded)
         return {folder: listing for covered in covers for folder, listing in covered.items()}
 
     async def contents(self, folder: str, listing: Listing | None = None) -> list[Shard] | None:

@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from aioshard.errors import NotFoundError, SpecError
-from aioshard.resolve.listing import Lister, Listing, common_prefix, each
+from aioshard.resolve.listing import Lister, Listing, common_prefix
+from aioshard.runtime.tasks import map_bounded
 from aioshard.shard import Directory, Shard
 from aioshard.specs.origins import is_local
 from aioshard.urls import base_name, is_web, split_query
@@ -57,7 +58,7 @@ async def look_up(
             if not lister.missing_ok:
                 raise
 
-    await each(settle, pending)
+    await map_bounded(settle, pending)
     nothing: Found = []
     return [found.get(url, nothing) for url in urls]
 
@@ -104,7 +105,7 @@ async def _list_folders(
         enough = 2 if pattern and not is_local(folder) else _MANY_NAMES
         return folder not in listings and len(groups[folder]) >= enough
 
-    await each(scan, filter(is_worth_listing, starts))
+    await map_bounded(scan, filter(is_worth_listing, starts))
     return listings
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from aioshard.errors import AioshardError, UnavailableError
 from aioshard.resolve.expansion import expand_pattern
-from aioshard.resolve.listing import Lister, each
+from aioshard.resolve.listing import Lister
 from aioshard.resolve.names import Found, as_list, as_written, look_up
 from aioshard.resolve.places import STDIN, Places
 from aioshard.resolve.signed import SignedFetcher, shared_query
-from aioshard.runtime.tasks import Tasks, gather
+from aioshard.runtime.tasks import Tasks, gather, map_bounded
 from aioshard.shard import Directory, Shard
 from aioshard.specs.lists import split_list
 from aioshard.specs.numbered import numbered_set
@@ -46,7 +46,7 @@ class Strings:
             await self._lister.timeslice.yield_if_due()
         named, matched, *opened = await gather(
             look_up(self._lister, list(urls.values())),
-            each(self._read, patterns),
+            map_bounded(self._read, patterns),
             *(self._resolve_signed(query, group) for query, group in signed.items()),
         )
         for group, answers in zip(signed.values(), opened, strict=True):

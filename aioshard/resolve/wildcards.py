@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from aioshard.errors import NotFoundError
-from aioshard.resolve.listing import Lister, Listing, common_prefix, each, refuse_table
+from aioshard.resolve.listing import Lister, Listing, common_prefix, refuse_table
+from aioshard.runtime.tasks import map_bounded
 from aioshard.shard import Shard
 from aioshard.specs.globs import ANY_DEPTH, Glob, component_matcher, has_wildcard, literal_prefix
 from aioshard.specs.litter import table_at
@@ -88,7 +89,7 @@ async def _take_as_written(lister: Lister, searches: list[Search], refusal: Exce
             raise refusal
         search.lead, search.shards = entry.url, [entry]
 
-    await each(ask, searches)
+    await map_bounded(ask, searches)
 
 
 async def _list(lister: Lister, steps: list[_Step]) -> dict[str, Listing]:
@@ -105,7 +106,7 @@ async def _list(lister: Lister, steps: list[_Step]) -> dict[str, Listing]:
     async def scan(folder: str) -> None:
         listings[folder] = await lister.scan(starts[folder], recursive=folder in deep)
 
-    await each(scan, [folder for folder in starts if folder not in listings])
+    await map_bounded(scan, [folder for folder in starts if folder not in listings])
     return listings
 
 

@@ -1,0 +1,1 @@
+"""Concurrency that knows nothing of shards: tasks, threads, signals and scopes."""

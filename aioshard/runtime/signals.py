@@ -1,7 +1,9 @@
 """Signals between threads, and the two ways to wait for one: on the event loop, or by blocking."""
 
 import asyncio
+import math
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,10 +13,12 @@ from typing import Protocol
 from aioshard.runtime.timeslice import Timeslice
 
 Callback = Callable[[], object]
+BlockedSince = Callable[[], float]
+"""When a user's call began to be held up by a wait, or infinity if none is."""
 
 
-def _always() -> bool:
-    return True
+def _never() -> float:
+    return math.inf
 
 
 class Signal:
@@ -29,7 +33,7 @@ class Signal:
 
     def __init__(self) -> None:
         self.is_set = False
-        self._callbacks: dict[Callback, Callable[[], bool]] = {}
+        self._callbacks: dict[Callback, BlockedSince] = {}
 
     def set(self) -> None:
         self.is_set = True
@@ -38,24 +42,24 @@ class Signal:
                 callback()
                 self._callbacks.pop(callback, None)
 
-    def subscribe(self, callback: Callback, is_urgent: Callable[[], bool] = _always) -> None:
-        """`is_urgent` says whether a user's call is blocked until the signal is set."""
-        self._callbacks[callback] = is_urgent
+    def subscribe(self, callback: Callback, blocked_since: BlockedSince = _never) -> None:
+        self._callbacks[callback] = blocked_since
         if self.is_set:
             self.set()
 
     def unsubscribe(self, callback: Callback) -> None:
         self._callbacks.pop(callback, None)
 
-    def has_urgent_waiter(self) -> bool:
-        return any(is_urgent() for is_urgent in self._callbacks.copy().values())
+    def blocked_since(self) -> float:
+        """When the earliest user's call that this holds up began to wait, or infinity."""
+        return min([since() for since in self._callbacks.copy().values()], default=math.inf)
 
     def block(self, timeout: float | None = None) -> None:
         block_until_any([self], timeout)
 
-    async def wait(
-        self, timeout: float | None = None, is_urgent: Callable[[], bool] = _always
-    ) -> None:
+    async def wait(self, timeout: float | None = None, since: BlockedSince | None = None) -> None:
+        """`since` is for a background task, which holds up a user's call only at times."""
+        began = time.monotonic()
         loop, thread = asyncio.get_running_loop(), threading.get_ident()
         future = loop.create_future()
 
@@ -71,7 +75,7 @@ class Signal:
 
         timer = None if timeout is None else loop.call_later(timeout, resolve)
         try:
-            self.subscribe(wake, is_urgent)
+            self.subscribe(wake, since or (lambda: began))
             await future
         finally:
             self.unsubscribe(wake)
@@ -80,12 +84,12 @@ class Signal:
 
 
 def block_until_any(signals: list[Signal], timeout: float | None = None) -> None:
-    """Block this thread. With several signals, the wait is urgent for none of them."""
+    """Block this thread. With several signals, none of them counts as holding up the call."""
     queue: SimpleQueue[None] = SimpleQueue()
-    wake = partial(queue.put, None)
+    wake, since = partial(queue.put, None), time.monotonic() if len(signals) == 1 else math.inf
     try:
         for signal in signals:
-            signal.subscribe(wake, lambda: len(signals) == 1)
+            signal.subscribe(wake, lambda: since)
         with suppress(Empty):
             queue.get(timeout=timeout and min(max(0.0, timeout), threading.TIMEOUT_MAX))
     finally:
@@ -99,6 +103,8 @@ def call_from_anywhere(loop: asyncio.AbstractEventLoop, function: Callback) -> N
 
 
 class Waiter(Protocol):
+    """How the consuming half of a reader waits: on the event loop, or by blocking its thread."""
+
     on_loop: bool
 
     async def wait(self, signal: Signal, timeout: float | None = None) -> None: ...
@@ -106,14 +112,16 @@ class Waiter(Protocol):
 
 
 class LoopWaiter(Timeslice):
+    """Waits on the event loop. `since` is as for `Signal.wait`."""
+
     on_loop = True
 
-    def __init__(self, is_urgent: Callable[[], bool] = _always) -> None:
+    def __init__(self, since: BlockedSince | None = None) -> None:
         super().__init__()
-        self._is_urgent = is_urgent
+        self._since = since
 
     async def wait(self, signal: Signal, timeout: float | None = None) -> None:
-        await signal.wait(timeout, self._is_urgent)
+        await signal.wait(timeout, self._since)
 
 
 class BlockingWaiter:

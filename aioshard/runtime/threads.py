@@ -1,4 +1,4 @@
-"""Thread pools."""
+"""Thread pools that end with their owner."""
 
 import _thread
 import asyncio
@@ -22,11 +22,12 @@ _this_thread = threading.local()
 
 
 def claim_thread() -> None:
+    """Mark the current thread as one of aioshard's."""
     _this_thread.ours = True
 
 
 def on_our_thread() -> bool:
-    """Whether a client may be waiting for this thread, which then must not wait for a client."""
+    """Whether this is one of our threads. Closing waits for them, so they cannot wait for it."""
     return getattr(_this_thread, "ours", False)
 
 

@@ -19,14 +19,15 @@ from aioshard.client import (
 from aioshard.docstrings import as_sync
 from aioshard.plan.state import Saved
 from aioshard.protocols import AsyncSplitter
+from aioshard.reading.consume.provider import Provider
 from aioshard.reading.mix import Mix, Until
-from aioshard.reading.opening import Session
+from aioshard.reading.opening import open_pipeline
 from aioshard.reading.options import ReadOptions
 from aioshard.reading.reader import Reader as AsyncReader
 from aioshard.resolve import check_spec
 from aioshard.shard import Shard
 from aioshard.specs.manifest import Spec
-from aioshard.sync.loops import PATIENCE
+from aioshard.sync.loops import CLEANUP_SECONDS
 from aioshard.sync.portal import Portal
 from aioshard.sync.reader import Reader
 from aioshard.sync.table import Table
@@ -89,9 +90,9 @@ class Client:
     def open(self, spec: Spec, **options: Unpack[ReadOptions]) -> Reader[Any]:
         spec = check_spec(spec)
 
-        def assemble() -> tuple[Session, Portal]:
+        def assemble() -> tuple[Provider, Portal]:
             portal = self._own_portal()
-            return Session(portal.resources, spec, options), portal
+            return open_pipeline(portal.resources, spec, options), portal
 
         return Reader(assemble)
 
@@ -126,7 +127,7 @@ class Client:
 
     def _connect(self) -> None:
         self._portal = Portal(self._options, is_implicit=self._is_implicit)
-        weakref.finalize(self, self._portal.close, PATIENCE).atexit = False
+        weakref.finalize(self, self._portal.close, CLEANUP_SECONDS).atexit = False
 
     def _own_portal(self) -> Portal:
         self._portal.resources.scope.check_open()
@@ -201,7 +202,7 @@ def mix(
     def assemble() -> tuple[Mix, Portal]:
         for reader in readers:
             reader._check_process()
-        supply = Mix([reader._outlet for reader in readers], weights, seed, until, state)
-        return supply, readers[0]._portal
+        mixed = Mix([reader._state for reader in readers], weights, seed, until, state)
+        return mixed, readers[0]._portal
 
     return Reader(assemble)

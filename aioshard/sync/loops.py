@@ -20,7 +20,7 @@ from aioshard.runtime.threads import claim_thread, on_our_thread, start_thread
 T = TypeVar("T")
 
 # Seconds that a dropped reader, an interrupted call or the exit waits for the loop to tidy up.
-PATIENCE = 5.0
+CLEANUP_SECONDS = 5.0
 
 _running: set["_Run"] = set()
 _after_fork: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
@@ -124,7 +124,7 @@ class LoopThread:
         except BaseException:
             if run is not None:
                 cancel()
-                done.block(PATIENCE)
+                done.block(CLEANUP_SECONDS)
             raise
         finally:
             if cancel_on is not None:
@@ -144,7 +144,7 @@ def wait_until_closed(close: Callable[[], Signal | None], timeout: float | None 
             return
     for run in () if on_our_thread() else _running.copy():
         if run.stop.is_set and run.thread is not None:
-            run.thread.join(PATIENCE)
+            run.thread.join(CLEANUP_SECONDS)
 
 
 def after_fork(owner: T, renew: Callable[[T], None]) -> None:
@@ -165,7 +165,9 @@ def _in_child() -> None:
 @atexit.register
 def _at_exit() -> None:
     scopes = [user for run in _running.copy() for user in run.users.copy() if type(user) is Scope]
-    wait_until_closed(lambda: next(filter(None, [each.close() for each in scopes]), None), PATIENCE)
+    wait_until_closed(
+        lambda: next(filter(None, [each.close() for each in scopes]), None), CLEANUP_SECONDS
+    )
 
 
 if hasattr(os, "register_at_fork"):

@@ -19,7 +19,7 @@ _STRATEGIES = LoopThread()
 
 
 class Portal:
-    """Runs a resources's work on a loop thread, which starts when it is first needed."""
+    """Runs a sync client's work on a loop thread, which starts when it is first needed."""
 
     def __init__(self, options: ClientOptions, *, is_implicit: bool = False) -> None:
         self.resources = Resources(is_implicit, self._find_loop, **options)

@@ -5,29 +5,34 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from aioshard.plan.state import State
-from aioshard.reading.consume.batches import wait_until_open
 from aioshard.reading.consume.buffer import Buffer
-from aioshard.reading.consume.provider import Stats, Supply
-from aioshard.reading.consume.state import Outlet
+from aioshard.reading.consume.provider import Provider, Stats
+from aioshard.reading.consume.state import ReaderState
 from aioshard.shard import Shard
-from aioshard.sync.loops import PATIENCE, after_fork, wait_until_closed
+from aioshard.sync.loops import CLEANUP_SECONDS, after_fork, wait_until_closed
 from aioshard.sync.portal import Portal, run_here
 from aioshard.sync.records import BLOCKING, Lock, Records, forked_error
 
 T = TypeVar("T")
 
 
-def _close(supply: Supply, portal: Portal, timeout: float | None) -> None:
+def _close(provider: Provider, portal: Portal, timeout: float | None) -> None:
     if not portal.inherited:
-        wait_until_closed(supply.closing, timeout)
+        wait_until_closed(provider.close, timeout)
 
 
 class Reader(Records[T]):
-    """What `open` and `mix` give. It opens when first used, and closes at the end, by `with` or
-    `close`, or when it is dropped.
+    """What `open` and `mix` give: an iterator of records, which threads may share.
+
+    It opens when first used, and closes at its end, by `with` or `close`, or when it is dropped.
+    After an error, every further call raises it again. After Ctrl-C, reading can go on.
+
+        with aioshard.sync.open("data/*.jsonl") as reader:
+            for record in reader:
+                print(record)
     """
 
-    def __init__(self, assemble: Callable[[], tuple[Supply, Portal]]) -> None:
+    def __init__(self, assemble: Callable[[], tuple[Provider, Portal]]) -> None:
         """`assemble` is called again in a forked child, if the reader had not started."""
         self._assemble = assemble
         self._by_shard = False
@@ -35,21 +40,24 @@ class Reader(Records[T]):
         after_fork(self, Reader._mark_inherited)
 
     def _set_up(self) -> None:
-        supply, portal = self._assemble()
-        self._outlet = Outlet(supply)
-        super().__init__(self._outlet.buffer, portal, Lock())
+        provider, portal = self._assemble()
+        self._state = ReaderState(provider)
+        super().__init__(self._state.buffer, portal, Lock())
         if self._by_shard:
-            self._outlet.begin_by_shard()
+            self._state.begin_by_shard()
         # At exit, the loop threads close their scopes instead.
-        finalizer = weakref.finalize(self, _close, supply, portal, PATIENCE)
+        finalizer = weakref.finalize(self, _close, provider, portal, CLEANUP_SECONDS)
         finalizer.atexit = False
-        supply.stopping.subscribe(finalizer.detach)
+        provider.stopping.subscribe(finalizer.detach)
+
+    def __repr__(self) -> str:
+        return self._state.describe("aioshard.sync.Reader")
 
     def __enter__(self) -> Self:
         try:
             self._open()
         except BaseException:
-            _close(self._outlet.supply, self._portal, PATIENCE)
+            _close(self._state.provider, self._portal, CLEANUP_SECONDS)
             raise
         return self
 
@@ -58,56 +66,72 @@ class Reader(Records[T]):
 
     def close(self) -> None:
         """Stop reading and free everything. Any thread may call it, and more than once."""
-        _close(self._outlet.supply, self._portal, None)
+        _close(self._state.provider, self._portal, None)
 
     @property
     def shards(self) -> list[Shard]:
+        """All the shards of the spec, whatever the rank."""
         self._open()
-        return self._outlet.shards()
+        return self._state.shards()
 
     @property
     def schema(self) -> Any:
         """A `pyarrow.Schema` of the chosen columns if the format is columnar, or else `None`."""
         self._open()
-        return self._outlet.schema()
+        return self._state.schema()
 
     @property
     def stats(self) -> Stats:
-        return self._outlet.stats()
+        """A snapshot of the counts of records, bytes, requests and seconds waited."""
+        return self._state.stats()
 
     def state_dict(self) -> State:
-        """Small JSON that says what the caller has received. Pass it to `open` as `state`."""
+        """Small JSON that says which records the caller has received, to resume from.
+
+        Records that are read ahead, or that `map` has in flight, do not count.
+
+            saved = reader.state_dict()
+            reader = open(spec, state=saved)  # With the same options as before.
+        """
         self._open()
-        return self._outlet.state()
+        return self._state.state()
 
     def by_shard(self) -> Iterator[tuple[Shard, "ShardRecords[T]"]]:
-        """Each shard with its records. One shard's error does not end the rest."""
-        self._exclusively(lambda _: self._outlet.begin_by_shard())
+        """Each shard with its records, in order. With ranks, each shard goes whole to one.
+
+        Call it before reading, or it raises `RuntimeError`. With `shuffle`, a mix, a table, or
+        `even` and ranks, it raises `ValueError`. Asking for the next shard drops the rest of the
+        last, and one shard's error does not end the others.
+
+            for shard, records in reader.by_shard():
+                print(shard.name, len([record for record in records]))
+        """
+        self._exclusively(lambda _: self._state.begin_by_shard())
         self._by_shard = True
         return _ByShard(self)
 
     def _open(self) -> None:
-        if not self._outlet.supply.is_open():
+        if not self._state.provider.is_open:
             self._check_process()
             try:
-                run_here(wait_until_open(self._outlet.current, BLOCKING))
+                run_here(self._state.current.wait_until_open(BLOCKING))
             except Exception:
                 self.close()
                 raise
 
-    def _conclude(self) -> None:
+    def _raise_end(self) -> None:
         try:
-            super()._conclude()
+            super()._raise_end()
         finally:
-            if self._outlet.supply.stopping.is_set:
+            if self._state.provider.stopping.is_set:
                 self.close()
 
     def _mark_inherited(self) -> None:
-        self._outlet.current.refuse(forked_error)
+        self._state.current.stop(forked_error)
 
     def _check_process(self) -> None:
         if self._portal.inherited:
-            if self._outlet.supply.has_started():
+            if self._state.provider.has_started:
                 raise forked_error()
             self._set_up()
 
@@ -134,10 +158,10 @@ class _ByShard(Generic[T]):
     def _next_shard(self, _: Buffer) -> tuple[Shard, ShardRecords[T]]:
         reader = self._reader
         try:
-            step, buffer = run_here(reader._outlet.find_next_shard(BLOCKING))
+            step, buffer = run_here(reader._state.find_next_shard(BLOCKING))
         except StopIteration:
             reader.close()
             raise
         records = ShardRecords(buffer, reader, is_whole=step.is_whole_shard)
-        reader._outlet.enter_shard(step, buffer)
+        reader._state.enter_shard(step, buffer)
         return step.pieces[0].shard, records

@@ -1,7 +1,7 @@
 """Sync iterators over a buffer. Whoever holds the lock may fill it, on its own thread.
 
 Ctrl-C must not strike between records leaving the buffer and their reaching the caller. So after
-`pop` or `accept`, the code here makes no call and ends no loop body until it has returned.
+`pop` or `deliver`, the code here makes no call and ends no loop body until it has returned.
 """
 
 import threading
@@ -16,17 +16,13 @@ from aioshard.arguments import whole_number
 from aioshard.batching import ByCount
 from aioshard.protocols import BatchStrategy
 from aioshard.reading.consume.batches import (
-    Proposal,
-    Proposer,
-    accept,
+    PendingBatch,
+    StrategyRunner,
     as_strategy,
-    can_accept,
-    conclude,
-    has_batch,
+    one_by_one,
     plain_size,
 )
 from aioshard.reading.consume.buffer import Buffer
-from aioshard.reading.consume.mapping import one_by_one
 from aioshard.reading.options import check_plain_function
 from aioshard.runtime.signals import BlockingWaiter, LoopWaiter, Signal, block_until_any
 from aioshard.runtime.threads import Threads
@@ -64,7 +60,7 @@ class Records(Generic[T]):
 
     def __next__(self) -> T:
         buffer = self._buffer
-        if not buffer.holds:
+        if not buffer.needs_lock:
             try:
                 for record in buffer.pops:
                     return record  # type: ignore[no-any-return]
@@ -77,11 +73,25 @@ class Records(Generic[T]):
     @overload
     def batches(self, strategy: BatchStrategy[Any, R]) -> "Batches[R]": ...
     def batches(self, strategy: int | BatchStrategy[Any, Any]) -> "Batches[Any]":
-        """Lists of this many records, or what a strategy makes of them."""
+        """Lists of this many records, or the batches that a strategy makes.
+
+        `strategy` is a size, `ByCount`, `AsArrow`, `SingleRecord`, `MultiRecord` or your own
+        `BatchStrategy`. One that the reader's options rule out is a `ValueError`.
+
+            for batch in reader.batches(256):
+                train(batch)
+        """
         return Batches(self, as_strategy(self._buffer, strategy))
 
     def map(self, function: Callable[[T], R], concurrency: int = 8) -> Iterator[R]:
-        """The results of a plain function, in order, from this many threads."""
+        """The results of a plain function of each record, in order, from `concurrency` threads.
+
+        The state counts only the results that were delivered. The function's exception is raised
+        in its turn, and that record stays the reader's next.
+
+            for answer in reader.map(ask_model, concurrency=64):
+                print(answer)
+        """
         return _Mapped(Batches(self, one_by_one), function, concurrency)
 
     def _exclusively(self, take: Callable[[Buffer], R]) -> R:
@@ -90,17 +100,17 @@ class Records(Generic[T]):
         lock, buffer = self._lock, self._buffer
         for _ in lock.acquires:
             break
-        buffer.holds += 1
+        buffer.needs_lock += 1
         try:
             return take(buffer)
         finally:
-            buffer.holds -= 1
+            buffer.needs_lock -= 1
             for _ in lock.releases:
                 break
 
     def _next_record(self, buffer: Buffer) -> T:
-        if not run_here(has_batch(buffer, 1, BLOCKING)):
-            self._conclude()
+        if not run_here(buffer.has_records(1, BLOCKING)):
+            self._raise_end()
         record: T = buffer.pop(1)[0]
         return record
 
@@ -108,8 +118,8 @@ class Records(Generic[T]):
         if self._portal.inherited:
             raise forked_error()
 
-    def _conclude(self) -> None:
-        run_here(conclude(self._buffer, BLOCKING))
+    def _raise_end(self) -> None:
+        run_here(self._buffer.raise_end(BLOCKING))
 
 
 def forked_error() -> RuntimeError:
@@ -119,6 +129,8 @@ def forked_error() -> RuntimeError:
 
 
 class Batches(Generic[T]):
+    """The iterator that `batches` gives."""
+
     def __init__(self, records: Records[Any], strategy: BatchStrategy[Any, T]) -> None:
         self._records = records
         self._strategy = strategy
@@ -126,7 +138,7 @@ class Batches(Generic[T]):
         self._runs_here = strategy is one_by_one or type(strategy).__module__ == ByCount.__module__
         self._size = plain_size(strategy)
         self._waiter = BLOCKING
-        self._proposer: Proposer | None = None
+        self._runner: StrategyRunner | None = None
 
     def __iter__(self) -> Self:
         return self
@@ -139,36 +151,36 @@ class Batches(Generic[T]):
         return _Mapped(Batches(self._records, self._strategy), function, concurrency)
 
     def _next_batch(self, buffer: Buffer) -> T:
-        if self._size and run_here(has_batch(buffer, self._size, BLOCKING)):
+        if self._size and run_here(buffer.has_records(self._size, BLOCKING)):
             return buffer.pop(self._size)  # type: ignore[return-value]
         while True:
-            if (proposal := self._propose(buffer.delivered)) is None:
-                self._records._conclude()
-            elif run_here(can_accept(buffer, proposal, BLOCKING)):
-                batch: T = proposal.batch
-                accept(buffer, proposal)
+            if (pending := self._batch_at(buffer.delivered)) is None:
+                self._records._raise_end()
+            elif run_here(pending.is_next(buffer, BLOCKING)):
+                batch: T = pending.batch
+                pending.deliver(buffer)
                 return batch
 
-    def _propose(self, start: int) -> Proposal | None:
+    def _batch_at(self, start: int) -> PendingBatch | None:
         buffer, thread = self._records._buffer, self._records._portal.strategy_thread
         buffer.check()
-        if self._proposer is None or self._proposer.buffer is not buffer:
+        if self._runner is None or self._runner.buffer is not buffer:
             waiter = self._waiter if self._runs_here else LoopWaiter()
-            self._proposer = Proposer(buffer, self._strategy, waiter)
-        proposer, stopping = self._proposer, buffer.supply.stopping
+            self._runner = StrategyRunner(buffer, self._strategy, waiter)
+        runner, stopping = self._runner, buffer.provider.stopping
         if self._runs_here:
-            return run_here(proposer.propose(start))
+            return run_here(runner.batch_at(start))
         if stopping.is_set:
-            return None  # The end was reached, or `check` would have raised.
+            return None  # `raise_end` tells the end of the data from a close.
         thread.keep_until(stopping)  # The strategy's generator lives on that loop.
-        return thread.call(partial(proposer.propose, start), cancel_on=stopping)
+        return thread.call(partial(runner.batch_at, start), cancel_on=stopping)
 
 
 class _Call:
     """One call of a mapped function. A `Future` has a lock, which Ctrl-C could leave held."""
 
-    def __init__(self, proposal: Proposal) -> None:
-        self.proposal = proposal
+    def __init__(self, pending: PendingBatch) -> None:
+        self.pending = pending
         self.done = Signal()
         self.is_wanted = True
         self.result: Any = None
@@ -177,7 +189,7 @@ class _Call:
     def run(self, function: Callable[[Any], Any]) -> None:
         try:
             if self.is_wanted:
-                self.result = function(self.proposal.batch)
+                self.result = function(self.pending.batch)
         except StopIteration as error:
             self.error = RuntimeError("the mapped function raised StopIteration")
             self.error.__cause__ = error
@@ -223,7 +235,7 @@ class _Mapped:
     def _next_result(self, buffer: Buffer) -> Any:
         calls = self._calls
         while True:
-            if calls and not run_here(can_accept(buffer, calls[0].proposal, BLOCKING)):
+            if calls and not run_here(calls[0].pending.is_next(buffer, BLOCKING)):
                 while calls:
                     calls.pop().is_wanted = False
             self._top_up(buffer)
@@ -231,32 +243,32 @@ class _Mapped:
                 pool, self._pool = self._pool, None
                 if pool is not None:
                     pool.shutdown(cancel_futures=False)
-                self._batches._records._conclude()
+                self._batches._records._raise_end()
             call = calls[0]
             if not call.done.is_set:
-                block_until_any([call.done, buffer.supply.stopping])
-            if run_here(can_accept(buffer, call.proposal, BLOCKING)):
+                block_until_any([call.done, buffer.provider.stopping])
+            if run_here(call.pending.is_next(buffer, BLOCKING)):
                 if call.error is not None:
                     raise call.error
-                accept(buffer, call.proposal)
+                call.pending.deliver(buffer)
                 del calls[0]
                 return call.result
 
     def _top_up(self, buffer: Buffer) -> None:
         calls = self._calls
         while len(calls) < self._concurrency:
-            start = calls[-1].proposal.stop if calls else buffer.delivered
+            start = calls[-1].pending.stop if calls else buffer.delivered
             try:
-                proposal = self._batches._propose(start)
+                pending = self._batches._batch_at(start)
             except Exception:
                 if calls:
                     return  # A result is ready, or the error comes again after the results.
                 raise
-            if proposal is None:
+            if pending is None:
                 return
             if self._pool is None:
-                self._pool = self._new_pool(buffer.supply.stopping)
-            self._pool.submit((call := _Call(proposal)).run, self._function)
+                self._pool = self._new_pool(buffer.provider.stopping)
+            self._pool.submit((call := _Call(pending)).run, self._function)
             calls.append(call)
 
     def _new_pool(self, stopping: Signal) -> Threads:

@@ -8,9 +8,10 @@ from typing import Any, Generic, Protocol, Self, SupportsIndex, TypeVar, Unpack,
 
 from aioshard.docstrings import as_sync
 from aioshard.fetch.ranges import Wanted
+from aioshard.reading.pipeline import Pipeline
 from aioshard.shard import Position
 from aioshard.specs.manifest import Spec
-from aioshard.sync.loops import PATIENCE, wait_until_closed
+from aioshard.sync.loops import CLEANUP_SECONDS, wait_until_closed
 from aioshard.sync.portal import Portal, run_here
 from aioshard.sync.reader import Reader
 from aioshard.sync.records import BLOCKING
@@ -18,7 +19,7 @@ from aioshard.table.core import TableBase, TableIO
 from aioshard.table.layout import Layout
 from aioshard.table.local_rows import MISS, LocalRows, local_rows
 from aioshard.table.options import TableSettings
-from aioshard.table.row_session import RowOptions, RowSession
+from aioshard.table.producer import RowOptions
 from aioshard.table.table import Table as AsyncTable
 
 T = TypeVar("T")
@@ -52,7 +53,7 @@ class Table(TableBase, Generic[T]):
         self._portal = self._client._own_portal()
         self._io = TableIO(self._portal.resources)
         scope = self._io.scope
-        finalizer = weakref.finalize(self, wait_until_closed, scope.close, PATIENCE)
+        finalizer = weakref.finalize(self, wait_until_closed, scope.close, CLEANUP_SECONDS)
         finalizer.atexit = False
         scope.stopping.subscribe(finalizer.detach)
 
@@ -79,7 +80,7 @@ class Table(TableBase, Generic[T]):
     def close(self) -> None:
         if self._local is not None:
             self._local.close()
-        wait_until_closed(self._io.scope.close, PATIENCE)
+        wait_until_closed(self._io.scope.close, CLEANUP_SECONDS)
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> T: ...
@@ -123,7 +124,7 @@ class Table(TableBase, Generic[T]):
 
     @as_sync(AsyncTable.reader)
     def reader(self, **options: Unpack[RowOptions]) -> Reader[T]:
-        def assemble() -> tuple[RowSession, Portal]:
+        def assemble() -> tuple[Pipeline, Portal]:
             self._started_io()
             return self._session(options), self._portal
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 from aioshard.docstrings import as_sync
-from aioshard.sync.loops import PATIENCE, after_fork, wait_until_closed
+from aioshard.sync.loops import CLEANUP_SECONDS, after_fork, wait_until_closed
 from aioshard.sync.table import Owner
 from aioshard.writing.target import Name, WriteOptions
 from aioshard.writing.writer import Writer as AsyncWriter
@@ -39,7 +39,7 @@ class Writer(WriterBase):
     def _connect(self) -> None:
         portal = self._client._own_portal()
         super().__init__(portal.resources, self._spec, self._options)
-        finalizer = weakref.finalize(self, wait_until_closed, self._scope.close, PATIENCE)
+        finalizer = weakref.finalize(self, wait_until_closed, self._scope.close, CLEANUP_SECONDS)
         finalizer.atexit = False
         self._scope.stopping.subscribe(finalizer.detach)
         self._portal = portal
@@ -84,7 +84,7 @@ class Writer(WriterBase):
         try:
             self._call(self._start)
         except BaseException:
-            wait_until_closed(self._scope.close, PATIENCE)
+            wait_until_closed(self._scope.close, CLEANUP_SECONDS)
             raise
 
     def _call(self, work: Callable[[], Awaitable[None]]) -> None:
@@ -112,4 +112,4 @@ class Writer(WriterBase):
                 elif not self._is_done:
                     self._call(work)
             finally:
-                wait_until_closed(self._scope.close, PATIENCE)
+                wait_until_closed(self._scope.close, CLEANUP_SECONDS)

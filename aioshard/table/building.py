@@ -8,12 +8,13 @@ from typing import Any
 from aioshard.arguments import one_of
 from aioshard.errors import SpecError, name_taken
 from aioshard.index.kinds import EVERY_KIND, Kind
-from aioshard.index.loading import SCANS_AT_ONCE, pooled, scan
+from aioshard.index.loading import SCANS_AT_ONCE, scan
 from aioshard.index.sidecars import Finder, IndexPlace
 from aioshard.protocols import AsyncSplitter
 from aioshard.reading.options import check_options
 from aioshard.resolve import check_spec, resolve
 from aioshard.resources import Resources
+from aioshard.runtime.tasks import map_bounded
 from aioshard.shard import Shard, pinned
 from aioshard.specs.manifest import Spec
 from aioshard.table.opening import framing_of
@@ -59,7 +60,7 @@ async def build_index(
                 data = await resources.threads.io.run(each.dump, starts, shard.size or 0)
                 await finder.put(url, data, overwrite=overwrite)
 
-        await pooled(build, list(zip(shards, targets, strict=True)), SCANS_AT_ONCE)
+        await map_bounded(build, list(zip(shards, targets, strict=True)), SCANS_AT_ONCE)
         return written
 
     return await resources.scope.run(work)

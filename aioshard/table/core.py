@@ -2,15 +2,16 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict
 from typing import SupportsIndex, cast
 
 from aioshard.fetch import Counters
 from aioshard.fetch.ranges import RangeReader, Wanted
 from aioshard.index.selection import Boundaries
 from aioshard.index.sidecars import Finder
-from aioshard.reading.consume.provider import Stats, stats_of
+from aioshard.reading.consume.provider import Stats
 from aioshard.reading.options import ReadOptions, check_options
+from aioshard.reading.pipeline import Pipeline
 from aioshard.resources import Resources
 from aioshard.runtime.scope import Scope
 from aioshard.shard import Position, Shard
@@ -20,7 +21,7 @@ from aioshard.table.access import Access
 from aioshard.table.layout import Layout
 from aioshard.table.opening import open_layout
 from aioshard.table.options import TableSettings
-from aioshard.table.row_session import RowOptions, RowSession
+from aioshard.table.producer import RowOptions, open_rows
 from aioshard.urls import redact
 
 
@@ -89,7 +90,7 @@ class TableBase:
     @property
     def stats(self) -> Stats:
         """A snapshot of the counts of rows, bytes and requests."""
-        return replace(stats_of(self._io.counters), records=self._delivered)
+        return Stats(**asdict(self._io.counters), records=self._delivered)
 
     def _set_layout(self, layout: Layout) -> None:
         self._opened = Access(layout, self._settings.reading)
@@ -115,11 +116,11 @@ class TableBase:
             offsets.add(pages, wanted, fetched[0])
         return layout.position(row)
 
-    def _session(self, options: RowOptions) -> RowSession:
+    def _session(self, options: RowOptions) -> Pipeline:
         for name in options.keys() - RowOptions.__annotations__.keys():
             raise TypeError(f"reader() got an unexpected keyword argument {name!r}")
         self._io.check_open()
         settings = check_options(
             cast(ReadOptions, {**options, "transform": self._access.transform})
         )
-        return RowSession(self._io.resources, Scope(self._io.scope), self._access, settings)
+        return open_rows(self._io.resources, Scope(self._io.scope), self._access, settings)

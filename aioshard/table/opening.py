@@ -12,7 +12,6 @@ from aioshard.index.loading import (
     SCANS_AT_ONCE,
     check_seekable,
     load_indexes,
-    pooled,
     scan,
 )
 from aioshard.index.offsets import Offsets
@@ -21,8 +20,8 @@ from aioshard.index.sidecars import Finder, Found, IndexPlace, find_indexes
 from aioshard.protocols import AsyncSplitter
 from aioshard.reading.produce.foreign import built_in
 from aioshard.resolve import resolve
-from aioshard.resolve.listing import each
 from aioshard.resolve.places import Places
+from aioshard.runtime.tasks import map_bounded
 from aioshard.shard import Shard, pinned
 from aioshard.specs.manifest import Spec
 from aioshard.specs.origins import folder_of
@@ -78,7 +77,12 @@ async def open_layout(finder: Finder, spec: Spec, settings: TableSettings) -> La
         [file] = await resolve(Shard(list_url), finder)
         found[list_url] = file
     wanted = [list_url, *chunks, *lists]
-    select(layout, settings, dict(zip(wanted, await each(content, wanted), strict=True)), list_url)
+    select(
+        layout,
+        settings,
+        dict(zip(wanted, await map_bounded(content, wanted), strict=True)),
+        list_url,
+    )
     return layout
 
 
@@ -133,7 +137,7 @@ async def _load(
 
     indexed = [(shard, *index) for shard, index in pairs if index is not None]
     loaded = iter(await load_indexes(finder, framing, indexed, lambda offsets: offsets))
-    scanned = iter(await pooled(built, lacking, SCANS_AT_ONCE))
+    scanned = iter(await map_bounded(built, lacking, SCANS_AT_ONCE))
     return [next(scanned if index is None else loaded) for index in indexes]
 
 

@@ -14,7 +14,7 @@ from aioshard.shard import Position
 from aioshard.specs.manifest import Spec
 from aioshard.table.core import TableBase, TableIO
 from aioshard.table.options import TableOptions, check_table_options
-from aioshard.table.row_session import RowOptions
+from aioshard.table.producer import RowOptions
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from aioshard.errors import StateError
-from aioshard.plan.state import Regrouped, Saved, State, in_rank_order, seal, unseal
+from aioshard.plan.state import Saved, State, UnevenStates, in_rank_order, seal, unseal
 from aioshard.reading.options import check_state
 from aioshard.torch.seats import Seat
 
@@ -106,4 +106,4 @@ def start_from(saved: Saved, seat: Seat) -> Start:
         return Start(seat._replace(worker=worker), everyone, own[worker].given)
     steps = max(sum(note.given for note in rank) for rank in by_rank)
     # The workers of a rank are not equally far on, so they cannot simply become other ranks'.
-    return Start(seat, Regrouped(everyone) if seat.ranks > 1 else everyone, seat.share(steps))
+    return Start(seat, UnevenStates(everyone) if seat.ranks > 1 else everyone, seat.share(steps))

@@ -8,11 +8,10 @@ from functools import partial
 
 from aioshard.formats.compressors import STATE_SIZES
 from aioshard.formats.tar import Tar
-from aioshard.index.loading import pooled
 from aioshard.index.sidecars import Finder
 from aioshard.resources import Resources
 from aioshard.runtime.signals import call_from_anywhere
-from aioshard.runtime.tasks import Tasks
+from aioshard.runtime.tasks import Tasks, map_bounded
 from aioshard.shard import Shard
 from aioshard.urls import base_name
 from aioshard.writing.chunking import Chunk, ChunkQueue, ShardTotals
@@ -165,7 +164,7 @@ class Publisher:
             if shard.task is not None:
                 await shard.task
         ended = [number for number, shard in self._pending.items() if shard.totals is not None]
-        await pooled(self._publish_shielded, ended, _PUBLISHED_AT_ONCE)
+        await map_bounded(self._publish_shielded, ended, _PUBLISHED_AT_ONCE)
 
     async def _publish_shielded(self, number: int) -> None:
         """Publish in spite of cancellation, so `published` is exact and no index is left out."""
@@ -198,7 +197,7 @@ class Publisher:
             if self._publishing:
                 await asyncio.wait(self._publishing, timeout=_PUBLISHING_SECONDS)
             outputs = [shard.output for shard in self._pending.values()]
-            await pooled(ShardOutput.abort, outputs, _PUBLISHED_AT_ONCE)
+            await map_bounded(ShardOutput.abort, outputs, _PUBLISHED_AT_ONCE)
         finally:
             await self._shielded.aclose()
             self._pending.clear()

@@ -141,3 +141,15 @@ async def test_readers_closed_while_opening_give_back_their_share():
         before = await peak_of_a_lone_reader()
         await asyncio.gather(*(look() for _ in range(600)))
         assert await peak_of_a_lone_reader() > before / 2
+
+
+async def test_an_outage_while_opening_with_nobody_waiting_is_no_error():
+    source = Failing({"a.parquet": parquet([1])}, lambda url, offset: True)
+    reader = aioshard.open("mem://a.parquet", retry=RETRY, **source.options)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(anext(reader), 1e-6)
+    while not source.refusals:
+        await asyncio.sleep(0.05)
+    await asyncio.sleep(0.05)
+    source.is_down = False
+    assert [row async for row in reader] == [{"a": 1}]

@@ -4,13 +4,13 @@ from typing import Any
 
 import aioshard
 from aioshard.compat._readers.options import Options
-from aioshard.plan.epochs import barren_epochs
+from aioshard.plan.epochs import empty_epoch_limit
 
 
 class BarrenGuard:
     def __init__(self, core: aioshard.sync.Reader[Any], options: Options) -> None:
         self._core, self._is_endless = core, options.num_epochs is None
-        self._patience = barren_epochs(options.shuffle, options.shard_count or 1)
+        self._patience = empty_epoch_limit(options.shuffle, options.shard_count or 1)
         self._dropping_since: int | None = None
 
     def kept(self) -> None:

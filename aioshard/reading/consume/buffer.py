@@ -15,139 +15,110 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial
 from itertools import islice, repeat, starmap
-from typing import Any, cast
+from typing import Any, NamedTuple, NoReturn, cast
 
 from aioshard.batching import View
 from aioshard.plan.state import State
 from aioshard.reading.consume.arrow_rows import ArrowQueue
-from aioshard.reading.consume.provider import Supply, reader_closed
+from aioshard.reading.consume.provider import Provider
 from aioshard.runtime.signals import Signal, Waiter
 
-_Entry = tuple[int, int, Callable[[int], State], Callable[[int], Any] | None]
-"""A portion: how many records came before it, its own count, `state_after` and `rewind`."""
+
+class _Span(NamedTuple):
+    """The records that one decoded block added, the first of which has the number `first`."""
+
+    first: int
+    size: int
+    state_after: Callable[[int], State]
+    rewind: Callable[[int], Any] | None
 
 
 class Buffer:
-    def __init__(self, supply: Supply) -> None:
-        self.supply = supply
+    """A queue of records, which are numbered from the reader's first. Its consumers fill it."""
+
+    def __init__(self, provider: Provider) -> None:
+        self.provider = provider
         self.records: deque[Any] = deque()
         self.pops = _pops(self.records)
         """Removes and gives the first record at each step, or raises `IndexError`."""
-        self.holds = 0
-        """While this is zero, anyone may take the first record without a lock."""
-        self.place: Any = None
-        self.ended = False
-        self.fault: BaseException | None = None
-        self.refusal: Callable[[], BaseException] | None = None
-        self.wait_seconds = 0.0
-        self.one_shard = False
+        self.needs_lock = 0
+        """While this count is zero, anyone may pop a record without the reader's lock."""
         self.view: View = "records"
         self.view_changes = 0
-        self._admitted = 0
-        self._earlier: Callable[[], State] = supply.first_state
-        self._ledger: deque[_Entry] = deque()
+        self.next_index: Any = None
+        self.ended = False
+        self.fault: BaseException | None = None
+        self.stop_error: Callable[[], BaseException] | None = None
+        self.wait_seconds = 0.0
+        self._is_one_shard = False
+        self._added = 0
+        self._spans: deque[_Span] = deque()
+        self._state_before: Callable[[], State] = provider.first_state
         self._final_state: State | None = None
 
     @property
     def delivered(self) -> int:
         """How many records have left. Any thread may ask, even while another fills the buffer."""
         while True:
-            admitted, records = self._admitted, self.records
+            added, records = self._added, self.records
             waiting = len(records)
-            if admitted == self._admitted and records is self.records:
-                return admitted - waiting
-
-    def refuse(self, error: Callable[[], BaseException] = reader_closed) -> None:
-        """Deliver nothing more. A buffer that has given all that it had just stays at its end."""
-        if self.refusal is None and (self.records or not self.ended):
-            self.refusal = error
-            self.holds += 1
-
-    def abandon(self, error: Callable[[], BaseException], state: State) -> None:
-        """Deliver nothing more, and have this state from now on."""
-        self.refuse(error)
-        self._final_state = state
-
-    def check(self) -> None:
-        if self.refusal is not None:
-            raise self.refusal()
-
-    def successor(self, place: Any) -> "Buffer":
-        """A buffer for one shard, from `place` on, whose counts and state go on from this one's."""
-        following = Buffer(self.supply)
-        following.place, following.one_shard = place, True
-        following._admitted, following.wait_seconds = self.delivered, self.wait_seconds
-        state = self.state()
-        following._earlier = partial(deepcopy, state)
-        return following
+            if added == self._added and records is self.records:
+                return added - waiting
 
     def state(self) -> State:
-        """Any thread may ask, even while another takes records."""
+        """The state after the delivered records. Any thread may ask, at any time."""
         if self._final_state is not None:
             return deepcopy(self._final_state)
         while True:
             delivered = self.delivered
-            ledger, earlier = [*self._ledger], self._earlier
+            spans, state_before = [*self._spans], self._state_before
             if delivered == self.delivered:
                 break
-        for first, count, state_after, _ in reversed(ledger):
-            if delivered > first or (delivered == first and not count):
-                return state_after(min(delivered - first, count))
-        return earlier()
+        for first, size, state_after, _ in reversed(spans):
+            if delivered > first or (delivered == first and not size):
+                state: State = state_after(min(delivered - first, size))
+                return state
+        return state_before()
+
+    def stop(self, error: Callable[[], BaseException], state: State | None = None) -> None:
+        """Make later calls raise `error()`, unless all is delivered. `state` becomes final."""
+        if self.stop_error is None and (self.records or not self.ended):
+            self.stop_error = error
+            self.needs_lock += 1
+        self._final_state = state or self._final_state
+
+    def check(self) -> None:
+        if self.stop_error is not None:
+            raise self.stop_error()
+
+    def for_next_shard(self, index: Any) -> "Buffer":
+        """A buffer for the shard at `index`, whose counts and state go on from this one's."""
+        following = Buffer(self.provider)
+        following.next_index, following._is_one_shard = index, True
+        following._added, following.wait_seconds = self.delivered, self.wait_seconds
+        following._state_before = partial(deepcopy, self.state())
+        return following
 
     def has(self, until: int, view: View) -> bool:
         """Whether it holds the records before number `until`, in this view."""
-        return view == self.view and self._admitted >= until
-
-    def look_as(self, view: View) -> None:
-        """Hold records, their bytes or Arrow from now on. Those at hand are made again."""
-        if view == self.view:
-            return
-        self.holds += 1  # So that no other thread takes a record meanwhile.
-        try:
-            self._change_view(view)
-        finally:
-            self.holds -= 1
-
-    def _change_view(self, view: View) -> None:
-        delivered, place, ledger = self.delivered, self.place, deque[_Entry]()
-        earlier = partial(deepcopy, self.state()) if self._ledger else self._earlier
-        undelivered = bool(self.records)
-        for first, count, _, rewind in reversed(self._ledger):
-            if count and first + count > delivered:
-                if rewind is None:
-                    raise RuntimeError("with where, read either records or Arrow batches, not both")
-                place = rewind(max(0, delivered - first))
-        records: deque[Any] = deque()
-        pops = _pops(records)
-        if view == "arrow":
-            records = cast("deque[Any]", ArrowQueue())
-        # The old records and ledger are freed on returning, since freeing may run users' code.
-        _old = self.records, self.pops, self._ledger
-        self._earlier, self._admitted, self._ledger, self.place = earlier, delivered, ledger, place
-        self.records, self.pops = records, pops
-        if undelivered:
-            self.ended, self.fault = False, None
-        self.holds += (view != "records") - (self.view != "records")
-        self.view, self.view_changes = view, self.view_changes + 1
+        return view == self.view and self._added >= until
 
     async def fill(
         self, until: int, waiter: Waiter, view: View = "records", max_wait: float | None = None
     ) -> None:
-        """Go on until `until` records have come in all, or the end, or `max_wait` has passed."""
+        """Add records in this view up to number `until`, the end, or `max_wait` seconds."""
         deadline = None if max_wait is None else time.monotonic() + max_wait
         is_contested = False
-        self.check()
-        self.look_as(view)
-        while self._admitted < until and not self.ended:
-            if not is_contested:  # Or two consumers could undo each other's work for ever.
+        self._use(view)
+        while self._added < until and not self.ended:
+            # Two consumers with different views must not empty the buffer in turn for ever.
+            if not is_contested:
                 await waiter.yield_if_due()
-            self.check()
             is_contested |= self.view != view
-            self.look_as(view)
-            if self._admitted >= until or self.ended:
+            self._use(view)
+            if self._added >= until or self.ended:
                 break
-            signal = self._advance(waiter.on_loop)
+            signal = self._add_block(waiter.on_loop)
             now = time.monotonic()
             if deadline is not None and now >= deadline and (signal or max_wait):
                 break
@@ -156,9 +127,13 @@ class Buffer:
                     await waiter.wait(signal, deadline and deadline - now)
                 finally:
                     self.wait_seconds += time.monotonic() - now
-                self.check()
-                self.look_as(view)
+                self._use(view)
         self.check()
+
+    async def has_records(self, count: int, waiter: Waiter) -> bool:
+        """Fill it for so many records, and say whether they came before the end."""
+        await self.fill(self.delivered + count, waiter)
+        return len(self.records) >= count
 
     def pop(self, count: int) -> list[Any]:
         return [*islice(self.pops, count)]
@@ -170,33 +145,91 @@ class Buffer:
         else:
             self.pop(count)
 
-    def _advance(self, on_loop: bool) -> Signal | None:
+    async def wait_until_open(self, waiter: Waiter) -> None:
+        self.check()
         try:
-            portion = self.supply.opening() or self.supply.poll(self.place, on_loop, self.view)
+            while (signal := self.provider.start()) is not None:
+                await waiter.wait(signal)
+        except Exception as error:
+            self.fault, self.ended = error, True
+            await self.wait_until_closed(waiter)
+            raise
+
+    async def wait_until_closed(self, waiter: Waiter) -> None:
+        while (signal := self.provider.close()) is not None:
+            await waiter.wait(signal)
+
+    async def raise_end(self, waiter: Waiter) -> NoReturn:
+        """Raise the fault or the end, after closing the reader if it can deliver no more."""
+        if self.provider.stopping.is_set:  # The thread that closes may not have stopped us yet.
+            self.stop(self.provider.closed_error)
+        self.check()
+        if self.ended and (self.fault or not self.records) and not self._is_one_shard:
+            if (fault := self.fault) is not None:
+                self.stop(lambda: fault)  # Or records that `drop_last` left would hide it.
+            await self.wait_until_closed(waiter)
+        raise self.fault or StopAsyncIteration
+
+    def _use(self, view: View) -> None:
+        self.check()
+        if view != self.view:
+            self.needs_lock += 1
+            try:
+                self._change_view(view)
+            finally:
+                self.needs_lock -= 1
+
+    def _change_view(self, view: View) -> None:
+        """Empty the buffer, and go back so that its records are decoded again in the new view."""
+        delivered, index, had_records = self.delivered, self.next_index, bool(self.records)
+        before = partial(deepcopy, self.state()) if self._spans else self._state_before
+        for first, size, _, rewind in reversed(self._spans):
+            if size and first + size > delivered:
+                if rewind is None:
+                    raise RuntimeError("with where, read either records or Arrow batches, not both")
+                index = rewind(max(0, delivered - first))
+        records, spans = deque[Any](), deque[_Span]()
+        pops = _pops(records)
+        if view == "arrow":
+            records = cast("deque[Any]", ArrowQueue())
+        _freed_on_return = self.records, self.pops, self._spans  # Freeing may run users' code.
+        self._state_before, self._added, self._spans = before, delivered, spans
+        self.records, self.pops, self.next_index = records, pops, index
+        if had_records:
+            self.ended, self.fault = False, None
+        self.needs_lock += (view != "records") - (self.view != "records")
+        self.view, self.view_changes = view, self.view_changes + 1
+
+    def _add_block(self, on_loop: bool) -> Signal | None:
+        """Add the next decoded block, or give a signal to wait for."""
+        try:
+            block = self.provider.start() or self.provider.poll(self.next_index, on_loop, self.view)
         except Exception as error:
             self.fault, self.ended = error, True
             return None
-        if isinstance(portion, Signal):
-            return portion
+        if isinstance(block, Signal):
+            return block
         self._forget_delivered()
-        count = len(portion.records)
-        ended = portion.ends_all or (portion.ends_shard and self.one_shard)
+        size, state_after = len(block.records), block.state_after
+        spans = (
+            () if state_after is None else (_Span(self._added, size, state_after, block.rewind),)
+        )
+        ended = block.ends_all or (block.ends_shard and self._is_one_shard)
         # With no call or loop below, all of this happens or none of it.
-        if portion.state_after is not None:
-            self._ledger += ((self._admitted, count, portion.state_after, portion.rewind),)
-        self.records += portion.records
-        self._admitted += count
-        self.place, self.fault = portion.after, portion.fault
-        self.ended = ended or portion.fault is not None
+        self._spans += spans
+        self.records += block.records
+        self._added += size
+        self.next_index, self.fault = block.next_index, block.fault
+        self.ended = ended or block.fault is not None
         return None
 
     def _forget_delivered(self) -> None:
-        ledger, delivered = self._ledger, self.delivered
-        while len(ledger) > 1 and ledger[1][0] + bool(ledger[1][1]) <= delivered:
-            ledger.popleft()
-        # While a batch waits for a rare record, only the latest empty portion matters.
-        if len(ledger) > 1 and not ledger[-2][1] and not ledger[-1][1]:
-            del ledger[-2]
+        spans, delivered = self._spans, self.delivered
+        while len(spans) > 1 and spans[1].first + bool(spans[1].size) <= delivered:
+            spans.popleft()
+        # While a batch waits for a rare record, only the latest empty span matters.
+        if len(spans) > 1 and not spans[-2].size and not spans[-1].size:
+            del spans[-2]
 
 
 def _pops(records: deque[Any]) -> Iterator[Any]:

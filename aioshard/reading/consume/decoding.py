@@ -8,7 +8,7 @@ from aioshard.batching import View
 from aioshard.errors import CorruptError, SpecError
 from aioshard.formats.base import Damaged, reason_of
 from aioshard.reading.blocks import ArrowBlock, Block
-from aioshard.reading.consume.arrow_rows import ArrowRun
+from aioshard.reading.consume.arrow_rows import ArrowRows
 from aioshard.reading.consume.columns import Choose
 from aioshard.reading.options import OnError, Settings
 
@@ -33,6 +33,8 @@ class Skipper:
 
 
 class Decoder:
+    """Decodes a range of a block's frames. It stops at a fault, and returns it with the rest."""
+
     def __init__(
         self,
         settings: Settings,
@@ -72,7 +74,7 @@ class Decoder:
         if self._where is not None:
             _, kept, fault = self(block, low, high, "records")
             table = table.take([index - low for index in kept]) if kept else table.slice(0, 0)
-        return cast(list[Any], ArrowRun(table, high == block.group_end(low))), kept, fault
+        return cast(list[Any], ArrowRows(table, high == block.row_group_end(low))), kept, fault
 
     def _decode(self, block: Block, low: int, high: int) -> Decoded:
         if block.decode is not None:
@@ -103,13 +105,13 @@ class Decoder:
                     records.append(make(index, frame))
                     kept.append(index)
                 except ValueError as cause:
-                    self._refuse(block, index, frame, cause)
+                    self._raise_or_skip(block, index, frame, cause)
         except Exception as fault:
             return records, kept, fault
         return records, kept, None
 
-    def _refuse(self, block: Block, index: int, frame: object, cause: ValueError) -> None:
-        if isinstance(cause, SpecError):  # A missing extra is no damage, and is never skipped.
+    def _raise_or_skip(self, block: Block, index: int, frame: object, cause: ValueError) -> None:
+        if isinstance(cause, SpecError):  # Such as a missing extra, which must never be skipped.
             raise cause
         if isinstance(frame, Damaged):
             error = frame.error

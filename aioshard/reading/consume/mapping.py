@@ -1,26 +1,16 @@
 """`map`: calling an async function on several batches at once, with results in order."""
 
 import asyncio
+import math
+import time
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from aioshard.protocols import BatchStrategy, Feed
-from aioshard.reading.consume.batches import (
-    Proposal,
-    Proposer,
-    accept,
-    can_accept,
-    conclude,
-    wait_until_open,
-)
+from aioshard.protocols import BatchStrategy
+from aioshard.reading.consume.batches import PendingBatch, StrategyRunner
 from aioshard.reading.consume.buffer import Buffer
 from aioshard.runtime.signals import LoopWaiter
-
-
-async def one_by_one(feed: Feed[Any]) -> AsyncGenerator[Any, None]:
-    while await feed.count(1):
-        yield feed.take(1)[0]
 
 
 class Mapper:
@@ -39,46 +29,47 @@ class Mapper:
         self._concurrency = concurrency
         self._waiter = LoopWaiter()
         self._changed = asyncio.Event()
-        self._waiters = 0
-        self._calls: deque[tuple[Proposal, asyncio.Task[Any]]] = deque()
+        self._waits_began: list[float] = []
+        self._calls: deque[tuple[PendingBatch, asyncio.Task[Any]]] = deque()
         self._feeder: asyncio.Task[None] | None = None
         self._start_over()
 
     async def next(self) -> Any:
         buffer = self._buffer
-        buffer.supply.check_loop()
+        buffer.provider.check_loop()
         if not buffer.ended:
-            await wait_until_open(buffer, self._waiter)
+            await buffer.wait_until_open(self._waiter)
         while True:
             buffer.check()
-            if (self._calls[0][0].start if self._calls else self._proposed) != buffer.delivered:
+            if (self._calls[0][0].start if self._calls else self._next_start) != buffer.delivered:
                 self._start_over()
             if self._calls and self._calls[0][1].done():
-                proposal, call = first = self._calls[0]
-                if not await can_accept(buffer, proposal, self._waiter):
+                pending, call = first = self._calls[0]
+                if not await pending.is_next(buffer, self._waiter):
                     if self._calls and self._calls[0] is first:
                         self._start_over()
                 elif self._calls and self._calls[0] is first:
                     result = call.result()
-                    accept(buffer, proposal)
+                    pending.deliver(buffer)
                     self._calls.popleft()
                     self._top_up()
                     return result
                 continue
             if not self._calls and isinstance(self._outcome, Exception):
                 raise self._outcome
-            if not self._calls and (self._outcome or buffer.supply.stopping.is_set):
-                await conclude(buffer, self._waiter)
+            if not self._calls and (self._outcome or buffer.provider.stopping.is_set):
+                await buffer.raise_end(self._waiter)
             self._top_up()
             self._changed.clear()
-            self._waiters += 1
+            self._waits_began.append(began := time.monotonic())
             try:
                 await self._changed.wait()
             finally:
-                self._waiters -= 1
+                self._waits_began.remove(began)
 
-    def _is_waiting_for_records(self) -> bool:
-        return bool(self._waiters) and not self._calls
+    def _blocked_since(self) -> float:
+        """Waiting for records holds up the user only if there is no call to wait for."""
+        return math.inf if self._calls else min(self._waits_began, default=math.inf)
 
     def _start_over(self) -> None:
         for task in (self._feeder, *(call for _, call in self._calls)):
@@ -86,9 +77,9 @@ class Mapper:
                 task.cancel()
         self._calls.clear()
         self._feeder = None
-        waiter = LoopWaiter(self._is_waiting_for_records)
-        self._proposer = Proposer(self._buffer, self._strategy, waiter)
-        self._proposed = self._buffer.delivered
+        waiter = LoopWaiter(self._blocked_since)
+        self._runner = StrategyRunner(self._buffer, self._strategy, waiter)
+        self._next_start = self._buffer.delivered
         self._outcome: Exception | bool | None = None
 
     def _top_up(self) -> None:
@@ -97,21 +88,21 @@ class Mapper:
             self._feeder = self._spawn(self._feed())
 
     def _spawn(self, work: Any) -> asyncio.Task[Any]:
-        task = self._buffer.supply.tasks.spawn(work)
+        task = self._buffer.provider.tasks.spawn(work)
         task.add_done_callback(lambda _: self._changed.set())
         return task
 
     async def _feed(self) -> None:
         try:
             while len(self._calls) < self._concurrency:
-                proposal = await self._proposer.propose(self._proposed)
-                if proposal is None:
+                pending = await self._runner.batch_at(self._next_start)
+                if pending is None:
                     self._outcome = True
                     return
-                if proposal.start < self._buffer.delivered:
+                if pending.start < self._buffer.delivered:
                     return  # Another consumer took its records, so `next` starts over.
-                self._proposed = proposal.stop
-                self._calls.append((proposal, self._spawn(self._call(proposal.batch))))
+                self._next_start = pending.stop
+                self._calls.append((pending, self._spawn(self._call(pending.batch))))
         except Exception as error:
             self._outcome = error
 

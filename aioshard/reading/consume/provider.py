@@ -1,15 +1,15 @@
-"""What a buffer draws from: the records of one spec, or a mix of several."""
+"""What a buffer is filled from: one pipeline, or a mix of several."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 from aioshard.batching import View
-from aioshard.fetch import Counters
+from aioshard.plan.schedule import Step
 from aioshard.plan.state import Saved, State
-from aioshard.runtime.scope import closed_error
+from aioshard.runtime.scope import Scope, closed_error
 from aioshard.runtime.signals import Signal
-from aioshard.runtime.tasks import Tasks
 from aioshard.shard import Shard
 
 
@@ -27,82 +27,115 @@ class Stats:
     wait_seconds: float = 0.0
 
 
-def stats_of(counters: Counters) -> Stats:
-    return Stats(**asdict(counters))
-
-
 @dataclass(slots=True)
-class Portion:
-    """Records that are ready to deliver. Nothing follows a fault."""
+class DecodedBlock:
+    """Records that are ready to deliver, and the error that follows them, if any."""
 
     records: list[Any]
-    after: Any
-    """The place to ask for next."""
+    next_index: Any
+    """What to pass to `poll` for the records that follow."""
     state_after: Callable[[int], State] | None = None
-    """The state once this many of the records, from one to all, are delivered.
+    """Gives the state once this many of the records, from one to all, are delivered.
 
-    An empty portion has it only if it moves the state on, and is then asked about zero.
+    A block without records has it only if it changes the state, and is then asked about zero.
     """
     fault: BaseException | None = None
     ends_shard: bool = False
     ends_all: bool = False
     rewind: Callable[[int], Any] | None = None
-    """Puts its frames back, and gives the place of the record with this index."""
+    """Puts the frames back in the channel, and gives the index for `poll` of the n-th record."""
 
 
-def reader_closed() -> RuntimeError:
-    return closed_error("reader")
+class Provider(ABC):
+    """Gives decoded blocks in order, without ever waiting: where it would, it returns a signal.
 
+    Any thread may call its methods, but only one at a time may call `poll` or `next_step`.
+    """
 
-class Supply(Protocol):
-    """Its methods never wait. They may be called on any thread, but `poll` on one at a time."""
-
-    tasks: Tasks
-    rank: int
-    world_size: int
-    stopping: Signal
-    """Set once the supply, or its client, has begun to close."""
-    gives_arrow: bool
-    """Whether, once open, it can be polled for Arrow."""
+    def __init__(
+        self, scopes: list[Scope], rank: int, world_size: int, saved: Saved | None, description: str
+    ) -> None:
+        self.scopes = scopes
+        """One for each pipeline. They close together."""
+        self.tasks, self.stopping = scopes[0].tasks, scopes[0].stopping
+        self.rank, self.world_size = rank, world_size
+        self.saved = saved
+        """The state to resume from. A mix sets that of its readers, before they start."""
+        self.description = description
 
     @property
-    def shards(self) -> list[Shard]: ...
-
-    def check_undecoded(self) -> None:
-        """Raise `ValueError` unless it can give its records' bytes."""
-
-    def schemas(self) -> list[Any]:
-        """Once open, those of the columnar shards whose rows it gives unchanged."""
-
-    def check_arrow(self) -> None:
-        """Raise `ValueError` if its options rule out Arrow batches."""
-
-    def resume_from(self, state: Saved) -> None:
-        """Only before it starts."""
-
-    def join_mix(self) -> None:
-        """Note that `by_shard` will not be called, so that reading ahead need not wait to see."""
+    def has_started(self) -> bool:
+        return self.scopes[0].loop is not None or self.stopping.is_set
 
     def check_loop(self) -> None:
-        """Raise `RuntimeError` if it has started on another event loop than the running one."""
+        for scope in self.scopes:
+            scope.check_loop()
 
-    def has_started(self) -> bool: ...
+    def close(self) -> Signal | None:
+        """Begin to close. Gives a signal to wait for, until everything is freed."""
+        return next(filter(None, [scope.close() for scope in self.scopes]), None)
 
-    def has_state(self) -> bool: ...
+    async def aclose(self) -> None:
+        self.close()
+        for scope in self.scopes:
+            await scope.aclose()
 
-    def opening(self) -> Signal | None:
-        """Start if need be. Gives a signal until it is open, and raises if that failed."""
+    @staticmethod
+    def closed_error() -> RuntimeError:
+        return closed_error("reader")
 
-    def is_open(self) -> bool: ...
+    @abstractmethod
+    def start(self) -> Signal | None:
+        """Start, unless it has. Gives a signal until it is open, and raises if opening failed."""
 
-    def first_state(self) -> State: ...
+    @property
+    @abstractmethod
+    def is_open(self) -> bool:
+        """Whether opening has succeeded, which the members from `shards` on need."""
 
-    def poll(self, place: Any, on_loop: bool, view: View) -> Portion | Signal:
-        """The portion at a place, `None` being the first. The last place may be polled again."""
+    @abstractmethod
+    def check_view(self, view: View) -> None:
+        """Raise `ValueError` if its options rule out Arrow batches or payloads."""
 
+    @abstractmethod
     def stats(self) -> Stats: ...
 
-    def closing(self) -> Signal | None:
-        """Begin to close if need be. Gives a signal until everything is freed."""
+    def join_mix(self) -> None:  # noqa: B027
+        """Note that `by_shard` will not be called, so that reading ahead can begin."""
 
-    async def aclose(self) -> None: ...
+    def begin_by_shard(self) -> None:
+        raise ValueError(
+            "by_shard needs the stored order, so it cannot go with shuffle, mix or a table"
+        )
+
+    @property
+    @abstractmethod
+    def shards(self) -> list[Shard]: ...
+
+    @property
+    def schema(self) -> Any:
+        return None
+
+    @property
+    def gives_arrow(self) -> bool:
+        """Whether `poll` takes the view "arrow"."""
+        return False
+
+    @abstractmethod
+    def schemas(self) -> list[Any]:
+        """Those of the columnar shards whose rows it gives unchanged."""
+
+    @abstractmethod
+    def first_state(self) -> State: ...
+
+    @abstractmethod
+    def poll(self, index: Any, on_loop: bool, view: View) -> DecodedBlock | Signal:
+        """The records at an index, `None` being the first. The last index may be polled again."""
+
+    def next_step(self, index: Any, leaving: Step | None) -> tuple[Step, Any] | Signal | None:
+        """For `by_shard`: the step after `leaving` and its first index, or `None` at the end."""
+        raise NotImplementedError
+
+    def state_after(self, step: Step) -> State:
+        """For `by_shard`: the state once all of this step is delivered or dropped."""
+        raise NotImplementedError

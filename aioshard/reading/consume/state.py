@@ -1,92 +1,100 @@
-"""What the async and the sync reader share: the current buffer, state, stats and `by_shard`."""
+"""What the async and the sync reader share: the current buffer, the state, stats and `by_shard`."""
 
 from dataclasses import replace
 from typing import Any
 
 from aioshard.plan.schedule import Step
 from aioshard.plan.state import State
-from aioshard.reading.consume.batches import wait_until_closed, wait_until_open
 from aioshard.reading.consume.buffer import Buffer
-from aioshard.reading.consume.provider import Stats, Supply, reader_closed
-from aioshard.reading.opening import Session
+from aioshard.reading.consume.provider import Provider, Stats
 from aioshard.runtime.signals import Signal, Waiter
 from aioshard.shard import Shard
 
 
-class Outlet:
-    def __init__(self, supply: Supply) -> None:
-        self.supply = supply
-        self.buffer = self.current = Buffer(supply)
-        self._by_shard = self._all_shards_given = False
+class ReaderState:
+    """A reader's provider and buffer. With `by_shard`, each shard in turn has a buffer instead."""
+
+    def __init__(self, provider: Provider) -> None:
+        self.provider = provider
+        self.buffer = self.current = Buffer(provider)
+        self._is_by_shard = self._gave_all_shards = False
         self._step: Step | None = None
-        supply.stopping.subscribe(lambda: self.current.refuse())
+        provider.stopping.subscribe(lambda: self.current.stop(provider.closed_error))
+
+    def describe(self, name: str) -> str:
+        """The reader's `repr`."""
+        provider, buffer = self.provider, self.current
+        condition = (
+            "open" if provider.is_open else "opening" if provider.has_started else "unopened"
+        )
+        if provider.scopes[0].is_stopping:
+            condition = "failed" if buffer.fault else "closed"
+        return f"<{name} {provider.description}, {condition}, {buffer.delivered:,} records read>"
 
     def stats(self) -> Stats:
         buffer = self.current
         return replace(
-            self.supply.stats(), records=buffer.delivered, wait_seconds=buffer.wait_seconds
+            self.provider.stats(), records=buffer.delivered, wait_seconds=buffer.wait_seconds
         )
 
     def shards(self) -> list[Shard]:
         self._check_open("shards")
-        return self.supply.shards
+        return self.provider.shards
 
     def schema(self) -> Any:
         self._check_open("schema")
-        return self.supply.schema() if isinstance(self.supply, Session) else None
+        return self.provider.schema
 
     def state(self) -> State:
         self._check_open("state_dict()")
         return self.current.state()
 
-    def hand_over(self) -> Supply:
-        """Give the supply to a mix, which alone draws from it afterwards."""
-        self.buffer.refuse(lambda: RuntimeError("this reader belongs to a mix; read the mix"))
-        self.supply.join_mix()
-        return self.supply
+    def join_mix(self) -> None:
+        """Leave the provider to a mix, which alone draws from it afterwards."""
+        self.buffer.stop(lambda: RuntimeError("this reader belongs to a mix; read the mix"))
+        self.provider.join_mix()
 
     def begin_by_shard(self) -> None:
-        if self._by_shard:
+        if self._is_by_shard:
             return
-        if not (isinstance(self.supply, Session) and self.supply.is_by_shard):
-            self.buffer.check()  # Unless Ctrl-C cut short an earlier call of this.
-        if not isinstance(self.supply, Session) or self.supply.settings.order.shuffle:
-            raise ValueError(
-                "by_shard needs the stored order, so it cannot go with shuffle, mix or a table"
-            )
-        if self.buffer.place is not None:
+        if self.buffer.stop_error is not _read_by_shard:  # Ctrl-C may have struck below.
+            self.buffer.check()
+        if self.buffer.next_index is not None:
             raise RuntimeError("call by_shard before reading any record")
-        self.supply.deal_whole_shards()
-        self.buffer.refuse(lambda: RuntimeError("this reader is being read by_shard"))
-        self.current, self._by_shard = Buffer(self.supply), True
+        self.provider.begin_by_shard()
+        self.buffer.stop(_read_by_shard)
+        self.current, self._is_by_shard = Buffer(self.provider), True
 
     async def find_next_shard(self, waiter: Waiter) -> tuple[Step, Buffer]:
         """Drop what is left of the current shard. The next counts as given after `enter_shard`."""
-        session, left = self.supply, self.current
-        assert isinstance(session, Session)
-        if self._all_shards_given:
+        provider, left = self.provider, self.current
+        if self._gave_all_shards:
             raise StopAsyncIteration
-        if not session.is_open():
-            await wait_until_open(left, waiter)
-        if session.stopping.is_set:
-            raise reader_closed()
+        if not provider.is_open:
+            await left.wait_until_open(waiter)
+        if provider.stopping.is_set:
+            raise provider.closed_error()
         if self._step is not None:
-            left.abandon(_moved_on, session.state_after(self._step))
-        while isinstance(found := session.step_at(left.place, self._step), Signal):
+            left.stop(_moved_on, provider.state_after(self._step))
+        while isinstance(found := provider.next_step(left.next_index, self._step), Signal):
             await waiter.wait(found)
         if found is None:
-            self._all_shards_given = True
-            await wait_until_closed(left, waiter)
+            self._gave_all_shards = True
+            await left.wait_until_closed(waiter)
             raise StopAsyncIteration
-        step, place = found
-        return step, left.successor(place)
+        step, index = found
+        return step, left.for_next_shard(index)
 
     def enter_shard(self, step: Step, buffer: Buffer) -> None:
         self._step, self.current = step, buffer
 
     def _check_open(self, what: str) -> None:
-        if not self.supply.is_open():
+        if not self.provider.is_open:
             raise RuntimeError(f"{what} needs an open reader: use `async with` or `await` first")
+
+
+def _read_by_shard() -> RuntimeError:
+    return RuntimeError("this reader is being read by_shard")
 
 
 def _moved_on() -> RuntimeError:

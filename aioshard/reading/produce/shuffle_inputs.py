@@ -18,8 +18,8 @@ _FRAME_COST = 64  # Bytes of memory that a frame takes beside its own. Part of t
 _SHORT_FRAME = 24  # Mean bytes below which frames are packed. Longer ones would lose speed by it.
 
 
-class Stock:
-    """A block as it waits in a lane or a window. Once it is packed, `frames` is empty."""
+class PackedFrames:
+    """Parsed frames that wait to be shuffled. `pack` may move them into one byte string."""
 
     def __init__(self, block: Frames) -> None:
         self.frames = block.cut()
@@ -52,7 +52,7 @@ class Stock:
         return offset + distances[place]
 
     def pack(self) -> None:
-        """An object takes many times the memory of a short frame's bytes."""
+        """Join short frames, since an object for each takes many times the memory of its bytes."""
         frames = self.frames
         if self.size >= _SHORT_FRAME * self.count:
             return
@@ -71,15 +71,15 @@ class Stock:
 class Segment(NamedTuple):
     """Frames `low` up to `high` of a block, which a window took from one piece."""
 
-    stock: Stock
+    packed: PackedFrames
     low: int
     high: int
     shard: Shard
     first_number: int | None
 
 
-class Lane:
-    """One piece of a group. Between windows it has its next frame at hand, or is finished."""
+class ShuffleInput:
+    """One piece of a group. Between windows, its next frame has arrived or it is finished."""
 
     def __init__(
         self, reading: PieceReading, blocks: AsyncGenerator[Frames, None], has_offsets: bool
@@ -88,52 +88,53 @@ class Lane:
         self._shard = reading.piece.shard
         self._number = reading.mark.number
         self._has_offsets = has_offsets
-        self._stock: Stock | None = None
+        self._packed: PackedFrames | None = None
         self._place = 0
 
     def mark(self) -> Mark | None:
-        if self._stock is None:
+        """Where its next frame is, or `None` if it is finished."""
+        if self._packed is None:
             return None
-        return Mark(self._stock.start(self._place) if self._has_offsets else None, self._number)
+        return Mark(self._packed.start(self._place) if self._has_offsets else None, self._number)
 
     async def take(self, quota: int, timeslice: Timeslice) -> list[Segment]:
-        """The frames that start within the quota. Offsets decide, never where chunks ended."""
+        """The frames that start in the next `quota` bytes, whatever chunks they came in."""
         segments: list[Segment] = []
-        if (stock := self._stock or await self._advance(timeslice)) is None:
+        if (packed := self._packed or await self._advance(timeslice)) is None:
             return segments
-        reach = stock.start(self._place) + quota
-        while stock is not None:
-            low, high = self._place, stock.count
-            if stock.end + _FRAME_COST * (high - low) > reach:
-                high = _first_beyond(stock, low, reach)
+        limit = packed.start(self._place) + quota
+        while packed is not None:
+            low, high = self._place, packed.count
+            if packed.end + _FRAME_COST * (high - low) > limit:
+                high = _first_beyond(packed, low, limit)
             if high > low:
-                segments.append(Segment(stock, low, high, self._shard, self._number))
-                reach -= _FRAME_COST * (high - low)
+                segments.append(Segment(packed, low, high, self._shard, self._number))
+                limit -= _FRAME_COST * (high - low)
                 self._place = high
                 if self._number is not None:
                     self._number += high - low
-            if high < stock.count:
+            if high < packed.count:
                 break
-            stock = await self._advance(timeslice)
+            packed = await self._advance(timeslice)
         return segments
 
-    async def _advance(self, timeslice: Timeslice) -> Stock | None:
-        self._stock, self._place = None, 0
+    async def _advance(self, timeslice: Timeslice) -> PackedFrames | None:
+        self._packed, self._place = None, 0
         await timeslice.yield_if_due()
         async for block in self.blocks:
             await timeslice.yield_if_due()
-            if (stock := Stock(block)).count:
+            if (packed := PackedFrames(block)).count:
                 if self._has_offsets:  # Or `size` says little about a third party's frames.
-                    stock.pack()
-                self._stock = stock
+                    packed.pack()
+                self._packed = packed
                 break
-        return self._stock
+        return self._packed
 
 
-def _first_beyond(stock: Stock, low: int, reach: int) -> int:
+def _first_beyond(packed: PackedFrames, low: int, limit: int) -> int:
     return bisect_left(
-        range(stock.count),
-        reach,
+        range(packed.count),
+        limit,
         low,
-        key=lambda place: stock.start(place) + _FRAME_COST * (place - low),
+        key=lambda place: packed.start(place) + _FRAME_COST * (place - low),
     )

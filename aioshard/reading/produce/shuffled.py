@@ -1,137 +1,87 @@
-"""Filling and permuting the windows of a shuffled group."""
+"""The producer that shuffles a row format."""
 
-from array import array
-from bisect import bisect_right
-from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack, aclosing
 
-from aioshard.formats.base import Decode
-from aioshard.plan.epochs import Order
-from aioshard.plan.permutations import shuffle
-from aioshard.plan.progress import Cursor, Mark, Progress
-from aioshard.plan.schedule import Step
+from aioshard.arguments import KIB
+from aioshard.fetch.stream import Stream
+from aioshard.plan.schedule import SmallShards, Step
 from aioshard.reading.blocks import Block
-from aioshard.reading.produce.shuffle_inputs import Lane, Segment
+from aioshard.reading.produce.shuffle_inputs import Segment, ShuffleInput
+from aioshard.reading.produce.streaming import Readings, StreamingProducer, Unit
+from aioshard.reading.produce.windows import Window
 from aioshard.runtime.tasks import gather
-from aioshard.runtime.timeslice import Timeslice
-from aioshard.shard import Position
+
+_SMALLEST_STRIDE = 64 * KIB  # Bytes that each piece of a group decompresses at a time.
 
 
-class Window(Block):
-    """Frames from all the pieces of a group, to be delivered in the order of its places.
+class ShuffledProducer(StreamingProducer):
+    """Reads the pieces of a group side by side, and puts permuted windows in the channel."""
 
-    A place is an index into `_frames`. If any stock is packed there is no such list, and a place
-    has its segment's number in the high bits, and an index into the stock in the low ones.
-    """
+    _latest: list[Segment] | None = None
+    """The frames of the last window that was put, which are freed here after the next."""
 
-    __slots__ = (
-        "_bits",
-        "_cursor",
-        "_firsts",
-        "_frames",
-        "_has_offsets",
-        "_places",
-        "following",
-        "owed",
-        "segments",
-    )
+    async def run(self) -> None:
+        try:
+            await super().run()
+        finally:
+            self._latest = None
 
-    def __init__(
-        self,
-        step: Step,
-        cursor: Cursor,
-        segments: list[Segment],
-        marks_after: tuple[Mark | None, ...],
-        has_offsets: bool,
-    ) -> None:
-        size = sum(stock.size * (high - low) // stock.count for stock, low, high, *_ in segments)
-        super().__init__(step, size)
-        self.ends_step = False
-        self.segments = segments
-        self._cursor = cursor
-        self._has_offsets = has_offsets
-        decoders = {None if each.stock.damaged else each.stock.decode for each in segments}
-        self.decode = decoders.pop() if len(decoders) == 1 else None
-        self._frames: list[Any] | None = [] if all(each.stock.frames for each in segments) else None
-        self._firsts: list[int] = []
-        self._bits = max((each.high for each in segments), default=0).bit_length()
-        self._places = array("I" if len(segments) << self._bits < 1 << 32 else "Q")
-        total = sum(each.high - each.low for each in segments)
-        self.owed = cursor.owed(cursor.base, total)
-        self.following = cursor._replace(
-            next=cursor.next + len(self.owed) * cursor.step,
-            base=cursor.base + total,
-            marks=marks_after,
-        )
-        """The cursor of the next window."""
+    async def _read(self, unit: Unit, streams: list[Stream]) -> None:
+        assert not isinstance(unit, SmallShards)
+        step, readings = unit
+        try:
+            if streams:
+                await self._read_group(step, readings, streams)
+        except Exception as error:
+            self._channel.put(Block(step, fault=error))
+        else:
+            self._channel.put(Block(step))
 
-    async def permute(self, seed: int, timeslice: Timeslice) -> None:
-        places, owed = self._places, self.owed
-        for number, (stock, low, high, _, _) in enumerate(self.segments):
-            await timeslice.yield_if_due()
-            if self._frames is None:
-                first = (number << self._bits) + low
-            else:
-                first = len(self._frames)
-                self._frames += stock.frames[low:high]
-            self._firsts.append(first)
-            places.extend(range(first, first + high - low))
-        for settled in shuffle(places, "window", seed, *self.step.group[:3], self._cursor.base):
-            if settled >= owed.stop:
-                break
-            await timeslice.yield_if_due()
-        self._places = places[owed.start : owed.stop : owed.step]
+    async def _read_group(self, step: Step, readings: Readings, streams: list[Stream]) -> None:
+        def stride() -> int:
+            return max(_SMALLEST_STRIDE, self.ahead.stride // len(streams))
 
-    def count(self) -> int:
-        return len(self._places)
+        pieces, unused, cursor = self._pieces, iter(streams), step.cursor
+        inputs = [
+            ShuffleInput(each, pieces.frames(each, next(unused), stride), pieces.has_offsets)
+            if each
+            else None
+            for each in readings
+        ]
+        async with AsyncExitStack() as stack:
+            for each in filter(None, inputs):
+                stack.push_async_callback(each.blocks.aclose)
+            async for window in await stack.enter_async_context(
+                aclosing(self._windows(step, inputs))
+            ):
+                cursor = window.following
+                self._channel.put(window)
+                earlier, self._latest = self._latest, list(window.segments)
+                del window
+                await self._wait_for_room()
+                # The consumer is past the earlier window. Freeing it at once would hold the loop.
+                while earlier:
+                    earlier.pop()
+                    await self._timeslice.yield_if_due()
+        if cursor.owes_from(cursor.next):
+            self._check_count(step, cursor.base)
 
-    def frames(self, low: int, high: int) -> list[Any]:
-        places = self._places[low:high]
-        if self._frames is not None:
-            return list(map(self._frames.__getitem__, places))
-        segments, bits, mask = self.segments, self._bits, (1 << self._bits) - 1
-        return [segments[place >> bits].stock.frame(place & mask) for place in places]
-
-    def decoder(self, index: int) -> Decode:
-        return self._locate(index)[0].stock.decode
-
-    def position(self, index: int) -> Position:
-        segment, distance = self._locate(index)
-        offset = segment.stock.start(segment.low + distance) if self._has_offsets else None
-        number = None if segment.first_number is None else segment.first_number + distance
-        return Position(segment.shard, offset, number)
-
-    def tracker(self) -> Callable[[int], Progress]:
-        """It holds no frames, or a third window would stay in memory."""
-        step, cursor, following, count = self.step, self._cursor, self.following, self.count()
-
-        def progress(delivered: int) -> Progress:
-            if delivered == count:
-                return step.interrupted(following)
-            return step.interrupted(cursor._replace(next=cursor.next + delivered * cursor.step))
-
-        return progress
-
-    def _locate(self, index: int) -> tuple[Segment, int]:
-        place = self._places[index]
-        number = bisect_right(self._firsts, place) - 1
-        return self.segments[number], place - self._firsts[number]
-
-
-async def windows(
-    step: Step, lanes: list[Lane | None], order: Order, has_offsets: bool
-) -> AsyncGenerator[Window, None]:
-    """The windows that hold a slot that is owed. A lane is `None` once its piece is finished."""
-    cursor, timeslice = step.cursor, Timeslice()
-    while (live := [lane for lane in lanes if lane]) and cursor.owes_from(cursor.next):
-        quota = max(1, order.shuffle_buffer // len(live))
-        taken = await gather(*(lane.take(quota, timeslice) for lane in live))
-        marks = tuple(lane.mark() if lane else None for lane in lanes)
-        lanes = [lane if mark else None for lane, mark in zip(lanes, marks, strict=True)]
-        window = Window(step, cursor, [each for part in taken for each in part], marks, has_offsets)
-        del taken
-        cursor = window.following
-        if window.owed:
-            await window.permute(order.seed, timeslice)
-            yield window
-        del window  # Or it would live on while the next one fills.
+    async def _windows(
+        self, step: Step, inputs: list[ShuffleInput | None]
+    ) -> AsyncGenerator[Window, None]:
+        """The windows that hold a frame for this rank. An input is `None` once it is finished."""
+        cursor, order, timeslice = step.cursor, self._schedule.order, self._timeslice
+        while (live := [each for each in inputs if each]) and cursor.owes_from(cursor.next):
+            quota = max(1, order.shuffle_buffer // len(live))
+            taken = await gather(*(each.take(quota, timeslice) for each in live))
+            marks = tuple(each.mark() if each else None for each in inputs)
+            inputs = [each if mark else None for each, mark in zip(inputs, marks, strict=True)]
+            segments = [segment for part in taken for segment in part]
+            window = Window(step, cursor, segments, marks, self._pieces.has_offsets)
+            del taken, segments
+            cursor = window.following
+            if window.owed:
+                await window.permute(order.seed, timeslice)
+                yield window
+            del window  # Or it would stay in memory while the next one fills.

@@ -1,7 +1,7 @@
 """Small shards that follow one another, as one block.
 
-A block costs more than a small shard's records do. So each shard's own step and block are made only
-if someone asks: for a state, a position, a payload or `by_shard`.
+Handling a block costs more than decoding a small shard does. So each shard's own step and block are
+made only when they are needed: for a state, a position, a payload or `by_shard`.
 """
 
 from bisect import bisect_right
@@ -12,37 +12,38 @@ from typing import Any
 from aioshard.batching import Undecoded, View
 from aioshard.formats.base import Decode, Frames
 from aioshard.plan.progress import Progress
-from aioshard.plan.schedule import Schedule, Series
-from aioshard.reading.blocks import Block, Run, StoredBlock
+from aioshard.plan.schedule import Schedule, SmallShards
+from aioshard.reading.blocks import Block
+from aioshard.reading.produce.ordered_blocks import OrderedBlock, OrderedStep
 from aioshard.reading.produce.pieces import whole_reading
 from aioshard.shard import Position
 
 
-class Strand(Block):
-    """`shards` holds the frames of each of a series' shards, from its `first` on."""
+class SmallShardsBlock(Block):
+    """The frames of several whole shards: those of `steps`, from number `first` on."""
 
-    __slots__ = ("_blocks", "_first", "_frames", "_schedule", "_series", "_shards")
+    __slots__ = ("_blocks", "_first", "_frames", "_schedule", "_shards", "_steps")
 
     def __init__(
-        self, schedule: Schedule, series: Series, first: int, shards: list[list[Frames]]
+        self, schedule: Schedule, steps: SmallShards, first: int, shards: list[list[Frames]]
     ) -> None:
-        sources = [source for shard in shards for source in shard]
-        super().__init__(series.step(first + len(shards) - 1), sum([s.size for s in sources]))
-        decoders = {None if source.damaged else source.decode for source in sources}
+        parsed = [each for shard in shards for each in shard]
+        super().__init__(steps.step(first + len(shards) - 1), sum([s.size for s in parsed]))
+        decoders = {None if each.damaged else each.decode for each in parsed}
         self.decode = decoders.pop() if len(decoders) == 1 else None
         self._schedule = schedule
-        self._series = series
+        self._steps = steps
         self._first = first
         self._shards = shards
         self._frames: list[Any] | None = None
-        self._blocks: tuple[list[StoredBlock], list[int]] | None = None
+        self._blocks: tuple[list[OrderedBlock], list[int]] | None = None
 
     def count(self) -> int:
         if self._frames is None:
             frames: list[Any] = []
             for shard in self._shards:
-                for source in shard:
-                    frames += source.cut()
+                for each in shard:
+                    frames += each.cut()
             self._frames = frames
         return len(self._frames)
 
@@ -51,7 +52,7 @@ class Strand(Block):
         return frames if high - low == len(frames) else frames[low:high]
 
     def decoder(self, index: int) -> Decode:
-        return self._locate(index)[0].source.decode
+        return self._locate(index)[0].parsed.decode
 
     def undecoded(self, index: int, view: View) -> Undecoded:
         block, place = self._locate(index)
@@ -61,30 +62,30 @@ class Strand(Block):
         block, place = self._locate(index)
         return block.position(place)
 
-    def tracker(self) -> Callable[[int], Progress]:
+    def progress(self) -> Callable[[int], Progress]:
         return self._progress
 
-    def parts(self) -> list[StoredBlock]:
+    def parts(self) -> list[OrderedBlock]:
         return self._split()[0]
 
     def _progress(self, delivered: int) -> Progress:
         if delivered == self.count():
             return self.step.rest
         block, place = self._locate(delivered - 1)
-        return block.tracker()(place + 1)
+        return block.progress()(place + 1)
 
-    def _locate(self, index: int) -> tuple[StoredBlock, int]:
+    def _locate(self, index: int) -> tuple[OrderedBlock, int]:
         blocks, firsts = self._split()
         which = bisect_right(firsts, index) - 1
         return blocks[which], index - firsts[which]
 
-    def _split(self) -> tuple[list[StoredBlock], list[int]]:
+    def _split(self) -> tuple[list[OrderedBlock], list[int]]:
         if self._blocks is None:
-            blocks: list[StoredBlock] = []
-            for index, sources in enumerate(self._shards, self._first):
-                step = self._series.step(index)
-                run = Run(self._schedule, step, whole_reading(step.pieces[0]), True)
-                blocks += [StoredBlock(run, source) for source in sources]
+            blocks: list[OrderedBlock] = []
+            for index, parsed in enumerate(self._shards, self._first):
+                step = self._steps.step(index)
+                ordered = OrderedStep(self._schedule, step, whole_reading(step.pieces[0]), True)
+                blocks += [OrderedBlock(ordered, each) for each in parsed]
                 blocks[-1].ends_step = True
-            self._blocks = blocks, list(accumulate(map(StoredBlock.count, blocks), initial=0))
+            self._blocks = blocks, list(accumulate(map(OrderedBlock.count, blocks), initial=0))
         return self._blocks

@@ -16,7 +16,7 @@ from aioshard.formats.columnar.columns import Columns
 from aioshard.plan.epochs import Order
 from aioshard.plan.permutations import words
 from aioshard.plan.progress import Cursor, Mark, Progress
-from aioshard.plan.row_groups import Stretch
+from aioshard.plan.row_groups import RowWindow
 from aioshard.plan.schedule import Schedule, Step
 from aioshard.reading.blocks import ArrowBlock
 from aioshard.shard import Position
@@ -24,20 +24,20 @@ from aioshard.shard import Position
 Numbers: TypeAlias = NDArray[np.int64]
 
 
-class Rows(ArrowBlock):
-    """Its frames are places in the table. Row `i` is the one at `places[i]` of the stretch."""
+class RowsBlock(ArrowBlock):
+    """Its frames are row numbers in its table. Row `i` is the one at `places[i]` of the window."""
 
     __slots__ = ("_firsts", "_places", "_slices")
 
     def __init__(
-        self, step: Step, stretch: Stretch, table: pa.Table, places: range | Numbers, of: Columns
+        self, step: Step, window: RowWindow, table: pa.Table, places: range | Numbers, of: Columns
     ) -> None:
         super().__init__(step, table.get_total_buffer_size() or 1)
         self.table, self.is_heavy, self.ends_step = table, of.is_heavy, False
         self.decode = _decoder(table, of)
         self._places = places
-        self._slices = stretch.slices
-        self._firsts = list(accumulate((each.rows for each in stretch.slices), initial=0))
+        self._slices = window.slices
+        self._firsts = list(accumulate((each.rows for each in window.slices), initial=0))
 
     def count(self) -> int:
         return len(self._places)
@@ -52,40 +52,40 @@ class Rows(ArrowBlock):
     def position(self, index: int) -> Position:
         place = int(self._places[index])
         which = bisect_right(self._firsts, place) - 1
-        lane, _, first, low, _ = self._slices[which]
+        piece_number, _, first, low, _ = self._slices[which]
         number = first + low + place - self._firsts[which]
-        return Position(self.step.pieces[lane].shard, None, number)
+        return Position(self.step.pieces[piece_number].shard, None, number)
 
 
 def _decoder(table: pa.Table, columns: Columns) -> Decode:
     return lambda frames: columns.to_rows(table.slice(frames[0], len(frames)))
 
 
-class StoredRows(Rows):
-    """What is owed of one group, which starts at `offset`."""
+class OrderedRowsBlock(RowsBlock):
+    """This rank's rows of one row group, which starts at `offset`."""
 
-    __slots__ = ("_offset", "_schedule", "_stretch")
+    __slots__ = ("_offset", "_schedule", "_window")
 
     def __init__(
         self,
         schedule: Schedule,
         step: Step,
-        stretch: Stretch,
+        window: RowWindow,
         offset: int,
         table: pa.Table,
         of: Columns,
     ) -> None:
-        owed = stretch.owed
+        owed = window.owed
         if len(owed) < table.num_rows:
             table = table.take(np.arange(owed.start, owed.stop, owed.step))
-        super().__init__(step, stretch, table, owed, of)
+        super().__init__(step, window, table, owed, of)
         self._schedule = schedule
-        self._stretch = stretch
+        self._window = window
         self._offset = offset
 
-    def tracker(self) -> Callable[[int], Progress]:
+    def progress(self) -> Callable[[int], Progress]:
         schedule, step, offset, ends_step = self._schedule, self.step, self._offset, self.ends_step
-        [(_, _, first, low, _)], cursor, owed, _ = self._stretch
+        [(_, _, first, low, _)], cursor, owed, _ = self._window
 
         def progress(delivered: int) -> Progress:
             if ends_step and delivered == len(owed):
@@ -98,60 +98,60 @@ class StoredRows(Rows):
         return progress
 
 
-class ShuffledRows(Rows):
-    """A window. Where a group was skipped as damaged, its table is `None`."""
+class ShuffledRowsBlock(RowsBlock):
+    """A permuted window. The table of a row group that was skipped as damaged is `None`."""
 
-    __slots__ = ("_stretch", "_turns")
+    __slots__ = ("_kept", "_window")
 
     def __init__(
         self,
         order: Order,
         step: Step,
-        stretch: Stretch,
+        window: RowWindow,
         tables: Sequence[pa.Table | None],
         of: Columns,
     ) -> None:
-        sizes, owed = [each.rows for each in stretch.slices], stretch.owed
-        key = ("rows", order.seed, *step.group[:3], stretch.cursor.base)
+        sizes, owed = [each.rows for each in window.slices], window.owed
+        key = ("rows", order.seed, *step.group[:3], window.cursor.base)
         parts = None
         if order.shuffle_parts is None:
             places = _permutation(sum(sizes), key)
         else:
             places, parts = _by_parts(sizes, order.shuffle_parts, key)
-        turns: range | Numbers = range(len(owed))
+        kept: range | Numbers = range(len(owed))
         rows = places = places[owed.start : owed.stop : owed.step]
         if any(table is None for table in tables):
             intact = np.repeat([table is not None for table in tables], sizes)
-            turns = np.flatnonzero(intact[places])
-            places = places[turns]
+            kept = np.flatnonzero(intact[places])
+            places = places[kept]
             rows = (np.cumsum(intact) - 1)[places]
         try:
             table = concatenated([table for table in tables if table is not None]).take(rows)
         except pa.ArrowException as error:
             raise LimitError(
                 f"a window of these rows cannot be permuted ({error}); lower shuffle_buffer",
-                url=step.pieces[stretch.slices[0].lane].shard.url,
+                url=step.pieces[window.slices[0].piece_number].shard.url,
             ) from error
-        super().__init__(step, stretch, table, places, of)
+        super().__init__(step, window, table, places, of)
         if parts is not None:
             self.breaks = (np.flatnonzero(np.diff(parts[places])) + 1).tolist()
-        self._stretch = stretch
-        self._turns = turns
+        self._window = window
+        self._kept = kept
 
-    def tracker(self) -> Callable[[int], Progress]:
-        step, (_, cursor, _, following), turns = self.step, self._stretch, self._turns
+    def progress(self) -> Callable[[int], Progress]:
+        step, (_, cursor, _, following), kept = self.step, self._window, self._kept
 
         def progress(delivered: int) -> Progress:
-            if delivered == len(turns):
+            if delivered == len(kept):
                 return step.interrupted(following)
-            used = int(turns[delivered - 1]) + 1
+            used = int(kept[delivered - 1]) + 1
             return step.interrupted(cursor._replace(next=cursor.next + used * cursor.step))
 
         return progress
 
 
 def _permutation(size: int, key: tuple[object, ...]) -> Numbers:
-    """Sorts numbers that all differ, so no version of NumPy can give another order."""
+    """A random order of `range(size)`. The sort keys all differ, so every NumPy gives the same."""
     mask = np.uint64((1 << size.bit_length()) - 1)
     numbers = np.frombuffer(words(size, *key), np.uint64)
     numbers &= ~mask

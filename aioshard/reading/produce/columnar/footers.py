@@ -17,14 +17,14 @@ from aioshard.formats.columnar.known import ColumnarFormat
 from aioshard.formats.columnar.partitions import partition_types, partitions_in
 from aioshard.formats.columnar.shape import Layout, Opening, Range
 from aioshard.formats.columnar.unischema import Field
-from aioshard.plan.row_groups import Groups
+from aioshard.plan.row_groups import RowGroups
 from aioshard.reading.options import Settings
 from aioshard.reading.produce.columnar.sidecars import Deletions, find_unischema
-from aioshard.runtime.tasks import Tasks, gather
+from aioshard.runtime.tasks import Tasks, gather, map_bounded
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Shard, pinned
 
-_MOST_LOOKS = 16  # For a model, past shards that are empty or cannot be opened.
+_MOST_LOOKS = 16  # For the schema, past shards that are empty or cannot be opened.
 _MOST_HELD = 256
 _MOST_BYTES_HELD = 48 * MIB
 _PARSED_SIZE = 3  # Times the bytes that were fetched for a footer.
@@ -33,17 +33,21 @@ _PARSED_SIZE = 3  # Times the bytes that were fetched for a footer.
 class Footer(NamedTuple):
     shard: Shard
     layout: Layout
-    groups: Groups
+    groups: RowGroups
     content: bytes | None
     """The whole file, if it came with its footer."""
 
 
 class Opened(NamedTuple):
+    """A shard that has rows, and how its columns map to the reader's."""
+
     footer: Footer
     fit: Fit
 
 
 class Footers:
+    """Fetches and parses footers, keeps the latest, and checks each against the first."""
+
     def __init__(
         self,
         known: ColumnarFormat,
@@ -70,8 +74,11 @@ class Footers:
         size = min(_MOST_BYTES_HELD, self._fetcher.budget.share // 4)
         return max(2, min(_MOST_HELD, size // (_PARSED_SIZE * self._largest)))
 
+    def schema(self) -> pa.Schema | None:
+        return None if self.columns is None else self.columns.schema
+
     async def begin(self, shards: Sequence[Shard]) -> None:
-        """Take the first shard that has rows as the model, so that every rank objects alike."""
+        """Find the first shard that has rows. All ranks hold the others to its schema."""
         if not shards:
             return
         unischema = self._tasks.spawn(find_unischema(self._fetcher, self._threads, shards[0]))
@@ -95,23 +102,22 @@ class Footers:
             except (CorruptError, NotFoundError, AccessError):
                 continue  # Whoever reads it reports that, in its turn.
             if footer.groups.firsts[-1]:
-                self._model(footer)
+                self._columns_of(footer)
                 return
             empty = empty or footer
         if empty:
-            self._model(empty)
+            self._columns_of(empty)
 
     async def counted(self, shards: Sequence[Shard]) -> list[Shard]:
-        result = list(shards)
-        left = (index for index, shard in enumerate(shards) if shard.records is None)
+        """The shards, with their numbers of rows."""
 
-        async def count() -> None:
-            for index in left:
-                footer = await asyncio.shield(self.fetch(shards[index]))
-                result[index] = replace(shards[index], records=footer.groups.firsts[-1])
+        async def count(shard: Shard) -> Shard:
+            if shard.records is not None:
+                return shard
+            footer = await asyncio.shield(self.fetch(shard))
+            return replace(shard, records=footer.groups.firsts[-1])
 
-        await gather(*(count() for _ in range(self.room)))
-        return result
+        return await map_bounded(count, shards, self.room)
 
     def fetch(self, shard: Shard) -> asyncio.Task[Footer]:
         if shard.url not in self._held or _met_outage(self._held[shard.url]):
@@ -131,9 +137,9 @@ class Footers:
             )
         if not footer.groups.firsts[-1]:
             return None
-        return Opened(footer, self._model(footer).fit(shard, footer.layout.schema))
+        return Opened(footer, self._columns_of(footer).fit(shard, footer.layout.schema))
 
-    def _model(self, footer: Footer) -> Columns:
+    def _columns_of(self, footer: Footer) -> Columns:
         if self.columns is None:
             names = [each for each in self._settings.columns or () if not isinstance(each, int)]
             self.columns = Columns(
@@ -161,7 +167,7 @@ class Footers:
             size += sum(map(len, data))
             outcome = await self._threads.run(_advance, opening, data)
         self._largest = max(self._largest, size)
-        return Footer(shard, outcome, Groups(outcome.groups), content)
+        return Footer(shard, outcome, RowGroups(outcome.groups), content)
 
 
 def _met_outage(task: asyncio.Task[Footer]) -> bool:

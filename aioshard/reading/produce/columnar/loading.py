@@ -1,4 +1,4 @@
-"""Fetching and decoding groups, in the order in which they will be needed."""
+"""Fetching and decoding row groups, in the order in which they will be needed."""
 
 import asyncio
 import os
@@ -27,36 +27,36 @@ from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import changed
 
 _MOST_JOBS = min(16, 2 * (os.cpu_count() or 1))
-_BUNDLE_WEIGHT = 4 * MIB  # Decoded bytes that hide a request and a trip to a thread.
-_FEWEST_BUNDLES = 4  # In a quarter share, so that some are decoded while one is delivered.
+_READ_SIZE = 4 * MIB  # Decoded bytes, beside which a request and a job cost little.
+_FEWEST_READS = 4  # In a quarter share, so that some are decoded while one is delivered.
 _MODEST_WINDOW = 48 * MIB  # What two cores decode in a tenth of a second. It grows by need.
 # Unwanted bytes are fetched to save a request if they are few, or little beside the wanted ones.
 _FREE_GAP = 1 * KIB
 _WANTED_FOR_A_GAP = 16
 
-Tables = dict[int, pa.Table | CorruptError]
+RowGroupTables = dict[int, pa.Table | CorruptError]
 
 
-class Bundle:
-    """Neighbouring groups of a shard, which share their requests and a trip to a thread.
+class Read:
+    """Neighbouring row groups of a shard, which are fetched and decoded together.
 
-    It is planned with one group, and takes on those that follow when it is about to be fetched,
+    It is planned with one row group, and takes on those that follow just before it is fetched,
     since the reader's share of the budget may change until then.
     """
 
-    def __init__(self, opened: Opened, group: int, lanes: int) -> None:
+    def __init__(self, opened: Opened, row_group: int, inputs: int) -> None:
         self.opened = opened
-        self.groups = [group]
-        self.weight = opened.footer.layout.groups[group].weight
-        self.following: Bundle | None = None
+        self.groups = [row_group]
+        self.weight = opened.footer.layout.groups[row_group].weight
+        self.following: Read | None = None
         self.is_dropped = False
-        self._lanes = lanes
+        self._inputs = inputs
         self._ranges: dict[int, list[Range] | CorruptError] = {}
         self.merged: list[Range] = []
 
     def grow(self, share: int) -> None:
-        """The reader holds a bundle for each lane, and all of them must fit a quarter share."""
-        most = min(_BUNDLE_WEIGHT, share // 4 // max(_FEWEST_BUNDLES, self._lanes))
+        """The reader holds one read for each piece, and together they must fit a quarter share."""
+        most = min(_READ_SIZE, share // 4 // max(_FEWEST_READS, self._inputs))
         other, self.following = self.following, None
         while other is not None and self.weight + other.weight <= most:
             self.groups += other.groups
@@ -65,17 +65,17 @@ class Bundle:
 
     def spans(self) -> list[Span]:
         (shard, layout, _, content), fit = self.opened
-        for group in self.groups:
+        for row_group in self.groups:
             try:
-                self._ranges[group] = layout.ranges(group, fit.names)
+                self._ranges[row_group] = layout.ranges(row_group, fit.names)
             except CorruptError as error:
-                self._ranges[group] = error
+                self._ranges[row_group] = error
         if content is None:
             found = self._ranges.values()
             self.merged = _merged(each for part in found if isinstance(part, list) for each in part)
         return [(shard, start, stop) for start, stop in self.merged]
 
-    def decode(self, received: list[list[bytes]]) -> Tables:
+    def decode(self, received: list[list[bytes]]) -> RowGroupTables:
         (_, layout, _, content), fit = self.opened
         starts = [start for start, _ in self.merged] or [0]
         chunks = [memoryview(each) for part in received or [[content or b""]] for each in part]
@@ -93,15 +93,15 @@ class Bundle:
             parts = [chunks[n][max(0, start - starts[n]) : stop - starts[n]] for n in among]
             return parts[0] if len(parts) == 1 else b"".join(parts)
 
-        tables: Tables = {}
-        for group, ranges in self._ranges.items():
+        tables: RowGroupTables = {}
+        for row_group, ranges in self._ranges.items():
             try:
                 if isinstance(ranges, CorruptError):
                     raise ranges
-                table = layout.decode(group, fit.names, [cut(*each) for each in ranges])
-                tables[group] = fit.conform(table)
+                table = layout.decode(row_group, fit.names, [cut(*each) for each in ranges])
+                tables[row_group] = fit.conform(table)
             except CorruptError as error:
-                tables[group] = error
+                tables[row_group] = error
         return tables
 
 
@@ -120,26 +120,26 @@ class _Queue:
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self.bundles: deque[Bundle] = deque()
-        self.failures: dict[Bundle, Exception] = {}
+        self.reads: deque[Read] = deque()
+        self.failures: dict[Read, Exception] = {}
 
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> tuple[Bundle, list[Span]]:
-        while self.bundles:
-            if not (bundle := self.bundles.popleft()).is_dropped:
-                bundle.grow(self._budget.share)
+    def __next__(self) -> tuple[Read, list[Span]]:
+        while self.reads:
+            if not (read := self.reads.popleft()).is_dropped:
+                read.grow(self._budget.share)
                 try:
-                    return bundle, bundle.spans()
+                    return read, read.spans()
                 except Exception as error:
-                    self.failures[bundle] = error
-                    return bundle, []
+                    self.failures[read] = error
+                    return read, []
         raise StopIteration
 
 
 class Loader:
-    """Bundles are taken in the order in which they were added, unless they are dropped."""
+    """Fetches and decodes reads ahead. They are taken in the order added, unless dropped."""
 
     def __init__(self, fetcher: Fetcher, tasks: Tasks, threads: Threads, channel: Channel) -> None:
         self._threads = threads
@@ -147,19 +147,19 @@ class Loader:
         self._queue = _Queue(self._budget)
         wait_to_retry = partial(channel.wait_to_retry, is_next=self._is_awaited)
         self.ahead = ReadAhead(fetcher, tasks, self._queue, wait_to_retry, _MODEST_WINDOW)
-        self._jobs: deque[tuple[Bundle, Future[Tables] | Exception]] = deque()
-        self._awaited: Bundle | None = None
+        self._jobs: deque[tuple[Read, Future[RowGroupTables] | Exception]] = deque()
+        self._awaited: Read | None = None
         self._most_jobs = self._last_weight = 0
         self._has_work, self._has_job = asyncio.Event(), asyncio.Event()
 
-    def add(self, bundles: Iterable[Bundle]) -> None:
-        self._queue.bundles += bundles
+    def add(self, reads: Iterable[Read]) -> None:
+        self._queue.reads += reads
         self.ahead.fill()
         self._has_work.set()
 
-    async def take(self, bundle: Bundle) -> Tables:
-        self._awaited = bundle
-        while not self._jobs or self._jobs[0][0] is not bundle:
+    async def take(self, read: Read) -> RowGroupTables:
+        self._awaited = read
+        while not self._jobs or self._jobs[0][0] is not read:
             if self._jobs:
                 self._jobs.popleft()
             else:
@@ -180,12 +180,12 @@ class Loader:
     async def run(self) -> None:
         timeslice = Timeslice()
         while True:
-            if (group := self.ahead.next_group() if self._has_room() else None) is None:
+            if (found := self.ahead.next_group() if self._has_room() else None) is None:
                 self._has_work.clear()
                 await self._has_work.wait()
-            elif not group[0].is_dropped:
-                self._jobs.append((group[0], await self._begin(*group)))
-                self._last_weight = group[0].weight
+            elif not found[0].is_dropped:
+                self._jobs.append((found[0], await self._begin(*found)))
+                self._last_weight = found[0].weight
                 self._has_job.set()
                 await timeslice.yield_if_due()
 
@@ -193,19 +193,19 @@ class Loader:
         return not self._jobs and self._awaited is not None
 
     def _has_room(self) -> bool:
-        """Large groups are decoded only when they are next, and small ones several at a time."""
+        """Large row groups are decoded only when next, and small ones several at a time."""
         if self._is_awaited():
             return True
-        weight = self._last_weight + sum(bundle.weight for bundle, _ in self._jobs)
+        weight = self._last_weight + sum(read.weight for read, _ in self._jobs)
         return len(self._jobs) < self._most_jobs and weight < self._budget.share // 4
 
-    async def _begin(self, bundle: Bundle, streams: list[Stream]) -> Future[Tables] | Exception:
+    async def _begin(self, read: Read, streams: list[Stream]) -> Future[RowGroupTables] | Exception:
         try:
-            if bundle in self._queue.failures:
-                raise self._queue.failures.pop(bundle)
-            ends = (stop for _, stop in bundle.merged)
+            if read in self._queue.failures:
+                raise self._queue.failures.pop(read)
+            ends = (stop for _, stop in read.merged)
             received = [await _read(*each) for each in zip(streams, ends, strict=True)]
-            return self._threads.submit(bundle.decode, received)
+            return self._threads.submit(read.decode, received)
         except Exception as error:
             return error
 

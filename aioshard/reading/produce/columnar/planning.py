@@ -6,37 +6,41 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from aioshard.errors import UnavailableError
-from aioshard.plan.row_groups import Lane, Stretch, stretches
+from aioshard.plan.row_groups import PieceRows, RowWindow, windows
 from aioshard.plan.schedule import Step
 from aioshard.reading.channel import Channel
 from aioshard.reading.options import Settings
 from aioshard.reading.produce.columnar.footers import Footer, Footers, Opened
-from aioshard.reading.produce.columnar.loading import Bundle, Loader
+from aioshard.reading.produce.columnar.loading import Loader, Read
 from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Shard
 
 # Pieces whose footers are fetched ahead. It grows by one for each that is read, and so doubles in a
 # round trip. Any faster, and the new connections of one burst would hold the event loop.
-_FIRST_REACH = 16
+_FIRST_AHEAD = 16
 
 
 @dataclass(slots=True)
-class Plan:
+class StepPlan:
+    """The shards of one step by the number of their piece, its windows, and the reads they need."""
+
     step: Step
     opened: dict[int, Opened] = field(default_factory=dict)
     faults: list[tuple[int, Exception]] = field(default_factory=list)
-    """By lane: why its shard could not be opened."""
-    stretches: list[Stretch] = field(default_factory=list)
-    bundles: deque[Bundle] = field(default_factory=deque)
+    """The pieces whose shards could not be opened, and why."""
+    windows: list[RowWindow] = field(default_factory=list)
+    reads: deque[Read] = field(default_factory=deque)
 
-    def next_bundle(self) -> Bundle:
-        """Passes over those whose group an earlier bundle has taken."""
-        while (bundle := self.bundles.popleft()).is_dropped:
+    def next_read(self) -> Read:
+        """Passes over those whose row group an earlier read has taken on."""
+        while (read := self.reads.popleft()).is_dropped:
             pass
-        return bundle
+        return read
 
 
 class Planner:
+    """Fetches the footers of the coming steps, plans each, and gives its reads to the loader."""
+
     def __init__(
         self,
         steps: Iterator[Step],
@@ -54,17 +58,17 @@ class Planner:
         self._loader = loader
         self._unplanned: asyncio.Queue[tuple[Step, dict[int, asyncio.Task[Footer]]] | None]
         self._unplanned = asyncio.Queue()
-        self._plans: asyncio.Queue[Plan | None] = asyncio.Queue()
+        self._plans: asyncio.Queue[StepPlan | None] = asyncio.Queue()
         self._sizes: deque[int] = deque()
-        self._reach = _FIRST_REACH
+        self._pieces_ahead = _FIRST_AHEAD
         self._timeslice = Timeslice()
 
-    async def next_plan(self) -> Plan | None:
+    async def next_plan(self) -> StepPlan | None:
         """Finish with the current step, and move to the next."""
         finished = self._sizes.popleft() if self._sizes else 0
-        self._reach = min(self._reach + finished, self._footers.room)
+        self._pieces_ahead = min(self._pieces_ahead + finished, self._footers.room)
         pieces = sum(self._sizes)
-        while pieces < self._reach or len(self._sizes) < 2:
+        while pieces < self._pieces_ahead or len(self._sizes) < 2:
             if (step := self._next_step) is None:
                 self._unplanned.put_nowait(None)
                 break
@@ -73,10 +77,13 @@ class Planner:
                     break
                 await self._channel.wait_to_read(step.group.epoch)
             self._next_step = next(self._steps, None)
-            lanes = [index for index in range(len(step.pieces)) if step.mark(index)]
-            footers = {lane: self._footers.fetch(step.pieces[lane].shard) for lane in lanes}
+            inputs = [index for index in range(len(step.pieces)) if step.mark(index)]
+            footers = {
+                piece_number: self._footers.fetch(step.pieces[piece_number].shard)
+                for piece_number in inputs
+            }
             self._unplanned.put_nowait((step, footers))
-            self._sizes.append(len(lanes) or 1)
+            self._sizes.append(len(inputs) or 1)
             pieces += self._sizes[-1]
         self._is_awaited = self._plans.empty()
         return await self._plans.get()
@@ -84,34 +91,39 @@ class Planner:
     async def run(self) -> None:
         while (item := await self._unplanned.get()) is not None:
             plan = await self._plan(*item)
-            self._loader.add(plan.bundles)
+            self._loader.add(plan.reads)
             self._is_awaited = False
             self._plans.put_nowait(plan)
         self._plans.put_nowait(None)
 
-    async def _plan(self, step: Step, footers: dict[int, asyncio.Task[Footer]]) -> Plan:
-        plan, order = Plan(step), self._settings.order
-        for lane, fetching in footers.items():
+    async def _plan(self, step: Step, footers: dict[int, asyncio.Task[Footer]]) -> StepPlan:
+        plan, order = StepPlan(step), self._settings.order
+        for piece_number, fetching in footers.items():
             try:
-                footer = await self._footer(step.pieces[lane].shard, fetching)
-                if opened := self._footers.check(step.pieces[lane].shard, footer):
-                    plan.opened[lane] = opened
+                footer = await self._footer(step.pieces[piece_number].shard, fetching)
+                if opened := self._footers.check(step.pieces[piece_number].shard, footer):
+                    plan.opened[piece_number] = opened
             except Exception as error:
-                plan.faults.append((lane, error))
+                plan.faults.append((piece_number, error))
             await self._timeslice.yield_if_due()
-        lanes = [
-            Lane(lane, plan.opened[lane].footer.groups, piece, step.mark(lane))
-            if lane in plan.opened
-            else Lane.finished(piece)
-            for lane, piece in enumerate(step.pieces)
+        inputs = [
+            PieceRows(
+                piece_number,
+                plan.opened[piece_number].footer.groups,
+                piece,
+                step.mark(piece_number),
+            )
+            if piece_number in plan.opened
+            else PieceRows.finished(piece)
+            for piece_number, piece in enumerate(step.pieces)
         ]
-        window = order.shuffle_buffer if order.shuffle else 1
-        whole_groups = not order.shuffle or order.shuffle_parts is not None
-        latest: dict[int, Bundle] = {}
-        for stretch in stretches(step.cursor, lanes, window, whole_groups=whole_groups):
-            plan.stretches.append(stretch)
-            for lane, group, *_ in stretch.slices:
-                self._bundle(plan, latest, lane, group)
+        size = order.shuffle_buffer if order.shuffle else 1
+        whole_row_groups = not order.shuffle or order.shuffle_parts is not None
+        latest: dict[int, Read] = {}
+        for window in windows(step.cursor, inputs, size, whole_row_groups=whole_row_groups):
+            plan.windows.append(window)
+            for piece_number, row_group, *_ in window.slices:
+                self._add_read(plan, latest, piece_number, row_group)
             await self._timeslice.yield_if_due()
         return plan
 
@@ -123,10 +135,14 @@ class Planner:
                 await self._channel.wait_to_retry(error, lambda: self._is_awaited)
                 fetching = self._footers.fetch(shard)
 
-    def _bundle(self, plan: Plan, latest: dict[int, Bundle], lane: int, group: int) -> None:
-        before = latest.get(lane)
-        if before is None or before.groups[-1] != group:
-            latest[lane] = bundle = Bundle(plan.opened[lane], group, len(plan.opened))
-            plan.bundles.append(bundle)
+    def _add_read(
+        self, plan: StepPlan, latest: dict[int, Read], piece_number: int, row_group: int
+    ) -> None:
+        before = latest.get(piece_number)
+        if before is None or before.groups[-1] != row_group:
+            latest[piece_number] = read = Read(
+                plan.opened[piece_number], row_group, len(plan.opened)
+            )
+            plan.reads.append(read)
             if before is not None:
-                before.following = bundle
+                before.following = read

@@ -8,8 +8,9 @@ from aioshard.errors import AccessError, NotFoundError, SpecError
 from aioshard.fetch import Fetcher
 from aioshard.formats.columnar.known import ColumnarFormat
 from aioshard.formats.columnar.unischema import Field, read_unischema
-from aioshard.resolve.listing import each, refuse_table
+from aioshard.resolve.listing import refuse_table
 from aioshard.resolve.signed import shared_query
+from aioshard.runtime.tasks import map_bounded
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Shard
 from aioshard.urls import base_name, split_query
@@ -44,7 +45,7 @@ async def find_unischema(fetcher: Fetcher, threads: Threads, shard: Shard) -> di
             return None
         return await threads.run(read_unischema, await fetcher.read_all(found), found.url)
 
-    return next(filter(None, await each(look_in, dict.fromkeys([folder, opened, top]))), {})
+    return next(filter(None, await map_bounded(look_in, dict.fromkeys([folder, opened, top]))), {})
 
 
 class Deletions:
@@ -76,10 +77,10 @@ class Deletions:
             if files:
                 names = [base_name(file.url) for file in files]
                 _check_owners(folder, names, [base_name(entry.url) for entry in entries], known)
-                contents = await each(fetcher.read_all, files)
+                contents = await map_bounded(fetcher.read_all, files)
                 self._files[folder] = dict(zip(names, contents, strict=True))
 
-        await each(look_beside, {_folder(shard): shard for shard in shards}.values())
+        await map_bounded(look_beside, {_folder(shard): shard for shard in shards}.values())
 
     def beside(self, shard: Shard) -> dict[str, bytes]:
         return self._files.get(_folder(shard), {})

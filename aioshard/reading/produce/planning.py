@@ -1,38 +1,29 @@
 """From a reader's shards and options to its schedule, and the place in it where it begins."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from aioshard.errors import SpecError
-from aioshard.plan.epochs import Epochs, Order
+from aioshard.plan.epochs import Order
 from aioshard.plan.pieces import Pieces
-from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Schedule
 from aioshard.plan.state import State, StateFormat, fingerprint
 from aioshard.protocols import AsyncSplitter
-from aioshard.reading.options import Settings
 from aioshard.reading.produce.foreign import built_in
+from aioshard.reading.producer import Context, Plan
 from aioshard.shard import Shard
 from aioshard.specs.origins import is_pipe
 
 
-class Plan(NamedTuple):
-    """What a reader is to read, from where, and how its states are written."""
-
-    schedule: Epochs
-    states: StateFormat
-    beginning: Progress
-
-
 def plan_reading(
     shards: Sequence[Shard],
-    settings: Settings,
+    context: Context,
     splitter: AsyncSplitter[Any],
     divisibility: Callable[[Sequence[Shard]], Callable[[Shard], bool]],
     more_options: State,
 ) -> tuple[Plan, Plan]:
     """The usual plan, and the one for `by_shard`, which is the same object unless it differs."""
-    order = settings.order
+    order = context.settings.order
     _check_shards(shards, order)
     pieces = Pieces(shards, divisibility(shards))
     known = built_in(splitter)
@@ -46,7 +37,7 @@ def plan_reading(
         schedule = Schedule(pieces, order)
         schedule.whole_shards = whole_shards
         states = StateFormat("reader", schedule, data, options | more_options)
-        return Plan(schedule, states, states.load(settings.state))
+        return Plan(schedule, states, states.load(context.saved))
 
     usual = plan(whole_shards=False)
     if order.shuffle or order.world_size == 1:
@@ -54,14 +45,6 @@ def plan_reading(
     by_shard = plan(whole_shards=True)
     same = usual.states.dump(usual.beginning) == by_shard.states.dump(by_shard.beginning)
     return usual, usual if same else by_shard
-
-
-def total_size(shards: Sequence[Shard], settings: Settings) -> int | None:
-    """The stored bytes that the reader will get through, if that is known beforehand."""
-    order, sizes = settings.order, [shard.size for shard in shards]
-    if order.epochs is None or order.world_size > 1 or settings.state or None in sizes:
-        return None
-    return order.epochs * sum(filter(None, sizes))
 
 
 def _check_shards(shards: Sequence[Shard], order: Order) -> None:

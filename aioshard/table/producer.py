@@ -1,4 +1,4 @@
-"""The supply of a table's reader."""
+"""The producer of a table's reader."""
 
 import asyncio
 import hashlib
@@ -18,13 +18,13 @@ from aioshard.plan.rows import RowSchedule, advanced
 from aioshard.plan.schedule import Step
 from aioshard.plan.state import Saved, StateFormat, fingerprint
 from aioshard.reading.blocks import Block
-from aioshard.reading.consume.decoding import Decoder
 from aioshard.reading.options import Settings
-from aioshard.reading.pipeline import Hosted
-from aioshard.reading.planning import Plan
+from aioshard.reading.pipeline import Pipeline
+from aioshard.reading.producer import Context, Plan, Producer
 from aioshard.resources import Resources
 from aioshard.runtime.scope import Scope
 from aioshard.shard import Position
+from aioshard.specs.describing import describe_spec
 from aioshard.table.access import Access
 
 _FIRST_ROWS = 64  # In a block. It doubles from here, as does the number of blocks in flight.
@@ -45,8 +45,8 @@ class RowOptions(TypedDict, total=False):
     state: Saved | None
 
 
-class _Rows(Block):
-    """A frame is a row's number and its frames in the main file and the companions."""
+class _RowsBlock(Block):
+    """Rows of a table. A frame is a row's number, and its bytes in the main file and companions."""
 
     __slots__ = ("_access", "_before", "_frames")
 
@@ -71,7 +71,7 @@ class _Rows(Block):
     def position(self, index: int) -> Position:
         return self._access.layout.position(self._frames[index][0])
 
-    def tracker(self) -> Callable[[int], Progress]:
+    def progress(self) -> Callable[[int], Progress]:
         return partial(advanced, self._before)
 
     def _decode(self, frames: list[Any]) -> list[Any]:
@@ -87,47 +87,57 @@ class _Coming(NamedTuple):
     task: asyncio.Task[Block]
 
 
-class RowSession(Hosted):
-    def __init__(
-        self, resources: Resources, scope: Scope, access: Access, settings: Settings
-    ) -> None:
-        super().__init__(resources, scope, settings)
-        self._access = access
-        self.shards = access.layout.shards
-        self.held = 0
+def open_rows(resources: Resources, scope: Scope, access: Access, settings: Settings) -> Pipeline:
+    """The pipeline of a table's reader, which has not started."""
+    layout = access.layout
 
-    def give_back(self, size: int, /) -> None:
-        """Rows in flight are few, and are soon delivered."""
-
-    async def _produce(self) -> None:
-        layout, settings = self._access.layout, self.settings
+    async def open_producer(context: Context) -> Producer:
         schedule = RowSchedule(len(layout), settings.order)
         selection = b"" if layout.selected is None else layout.selected.tobytes()
         options = {"selection": hashlib.sha256(selection).hexdigest()[:16] if selection else None}
-        data = fingerprint(self.shards, with_counts=False)
+        data = fingerprint(layout.shards, with_counts=False)
         states = StateFormat("table reader", schedule, data, options)
-        plan = Plan(schedule, states, states.load(settings.state))
-        self._begin((plan, plan), Decoder(settings, None, None))
-        budget = self._resources.budget
+        plan = Plan(schedule, states, states.load(context.saved))
+        return Producer(layout.shards, plan, plan, _RowProducer(context, access, schedule).run)
+
+    description = f"rows of {describe_spec(layout.shards)}"
+    return Pipeline(
+        resources, scope, settings, open_producer, description=description, is_table=True
+    )
+
+
+class _RowProducer:
+    """Fetches blocks of a table's rows, several at a time, for the channel."""
+
+    def __init__(self, context: Context, access: Access, schedule: RowSchedule) -> None:
+        self._context = context
+        self._channel = context.channel
+        self._access = access
+        self._schedule = schedule
+        self.held = 0
+
+    def give_back(self, size: int, /) -> None:
+        """For the budget. There is nothing to drop: rows in flight are few, and soon delivered."""
+
+    async def run(self, plan: Plan) -> None:
+        budget = self._context.resources.budget
         budget.join(self)
         try:
-            await self._pump(schedule)
+            await self._produce(plan.beginning)
         finally:
             budget.charge(self, -self.held)
             budget.leave(self)
 
-    async def _pump(self, schedule: RowSchedule) -> None:
-        layout, budget = self._access.layout, self._resources.budget
-        fetcher = self._resources.fetcher(Fetcher, self._counters)
-        ranges, channel = (
-            RangeReader(fetcher, self.tasks, self._resources.threads.io),
-            self._channel,
-        )
+    async def _produce(self, beginning: Progress) -> None:
+        resources, tasks, channel = self._context.resources, self._context.tasks, self._channel
+        layout, schedule, budget = self._access.layout, self._schedule, resources.budget
+        fetcher = resources.fetcher(Fetcher, self._context.counters)
+        ranges = RangeReader(fetcher, tasks, resources.threads.io)
         stored = sum(each.shard.size or 0 for file in layout.files for each in file)
         row_size = 64 + stored // max(1, layout.firsts[-1])
         most = _MOST_SCATTERED_ROWS if schedule.order.shuffle else _MOST_ADJACENT_ROWS
         coming: deque[_Coming] = deque()
-        progress, blocks, rows = schedule.dealt(self._plan.beginning), 1, _FIRST_ROWS
+        progress, blocks, rows = schedule.with_next_interval(beginning), 1, _FIRST_ROWS
         while progress is not None or coming:
             block_size = min(_LARGEST_BLOCK, budget.share // 8)
             count = max(1, min(rows, most, block_size // row_size))
@@ -139,8 +149,8 @@ class RowSession(Hosted):
                     break
                 budget.charge(self, size)
                 read = partial(self._block, schedule, progress, count, size, ranges)
-                coming.append(_Coming(size, read, self.tasks.spawn(read())))
-                progress = schedule.dealt(advanced(progress, count))
+                coming.append(_Coming(size, read, tasks.spawn(read())))
+                progress = schedule.with_next_interval(advanced(progress, count))
             if not coming[0].task.done():
                 blocks, rows = min(2 * blocks, _MOST_BLOCKS), min(2 * rows, most)
             channel.put(await self._result(coming[0]))
@@ -160,11 +170,11 @@ class RowSession(Hosted):
     async def _block(
         self, schedule: RowSchedule, before: Progress, count: int, size: int, ranges: RangeReader
     ) -> Block:
-        layout, task = self._access.layout, before.todo[0]
-        task = task._replace(high=min(task.high, task.low + count))
-        step = Step(task, Cursor(), [], advanced(before, count))
-        rows: Sequence[int] = layout.stored_rows(schedule.rows(task))
+        layout, interval = self._access.layout, before.todo[0]
+        interval = interval._replace(high=min(interval.high, interval.low + count))
+        step = Step(interval, Cursor(), [], advanced(before, count))
+        rows: Sequence[int] = layout.stored_rows(schedule.rows(interval))
         if not rows:
             return Block(step)
         files = await layout.frames(rows, ranges.each)
-        return _Rows(step, before, self._access, list(zip(rows, *files, strict=True)), size)
+        return _RowsBlock(step, before, self._access, list(zip(rows, *files, strict=True)), size)
