@@ -29,6 +29,7 @@ bench-stores: servers .venv/installed-stores
 	$(BIN)/python -m tests.benchmarks.stores $(ARGS)
 
 soak: .venv/installed
+	$(BIN)/python -m tests.model $(ARGS)
 	$(BIN)/python -m tests.soak $(ARGS)
 
 fuzz: .venv/installed

@@ -1,0 +1,102 @@
+"""Generated data sets. A row is a unique number and a text that follows from it."""
+
+import gzip
+import io
+import json
+import struct
+from dataclasses import dataclass
+from itertools import accumulate
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+ROWS_PER_SHARD, ROWS_PER_SET = 1000, 100_000  # Bounds, so that a number shows where its row lies.
+
+
+@dataclass(frozen=True)
+class DataSet:
+    number: int
+    format: str
+    counts: tuple[int, ...]
+    width: int
+    gzip: bool = False
+    index: str | None = None
+    """The suffix of its indexes. A data set that has them is read as a table."""
+    corrupt_every: int | None = None
+    group_size: int = 10
+
+    @property
+    def spec(self):
+        return f"mem://data/{self.number}/*.{self.suffix}"
+
+    @property
+    def suffix(self):
+        return {"text": "txt"}.get(self.format, self.format) + ".gz" * self.gzip
+
+    def shards(self):
+        """The numbers of each shard's rows, by its URL."""
+        shards = {}
+        for shard, count in enumerate(self.counts):
+            first = self.number * ROWS_PER_SET + shard * ROWS_PER_SHARD
+            shards[self.spec.replace("*", f"{shard:02}")] = range(first, first + count)
+        return shards
+
+    def text(self, number):
+        return "abcdefg"[number % 7] * (self.width // 2 + number * 7919 % self.width)
+
+    def is_corrupt(self, number):
+        return self.corrupt_every is not None and number % self.corrupt_every == 3
+
+    def files(self):
+        files = {}
+        for url, numbers in self.shards().items():
+            if self.format == "parquet":
+                files[url] = self._parquet(numbers)
+                continue
+            lines = [self._line(number) for number in numbers]
+            files[url] = gzip.compress(b"".join(lines), 1) if self.gzip else b"".join(lines)
+            if self.index:
+                starts = list(accumulate(map(len, lines), initial=0))[:-1]
+                encode = b"%d\n".__mod__ if self.index == "lineidx" else struct.Struct("<Q").pack
+                files[url.removesuffix(self.suffix) + self.index] = b"".join(map(encode, starts))
+        return files
+
+    def _line(self, number):
+        if self.is_corrupt(number):
+            return b"{neither JSON nor UTF-8: \xff\n"
+        template = '{"id": %d, "text": "%s"}\n' if self.format == "jsonl" else "%d %s\n"
+        return (template % (number, self.text(number))).encode()
+
+    def _parquet(self, numbers):
+        columns = {"id": list(numbers), "text": [self.text(number) for number in numbers]}
+        table = pa.table(columns, pa.schema({"id": pa.int64(), "text": pa.string()}))
+        stored = io.BytesIO()
+        pq.write_table(table, stored, self.group_size, compression="none", use_dictionary=False)
+        return stored.getvalue()
+
+
+def draw_data_set(rng, number, *, may_be_table, may_be_corrupt):
+    counts = [rng.choice([0, 1, 2, 9, 30, 30, 70]) for _ in range(rng.choice([1, 2, 3, 5, 12]))]
+    width = rng.choice([4, 4, 200, 5000])
+    if is_large := rng.random() < 0.06:  # A shard of two pieces, and more than is read ahead.
+        counts, width = [*counts[:2], 170], 60_000
+        rng.shuffle(counts)
+    options = {"format": rng.choice(["text", "jsonl", "parquet"])}
+    if options["format"] == "parquet":
+        options["group_size"] = rng.choice([4, 25, 1000])
+    elif may_be_table and rng.random() < 0.25:
+        options["index"] = rng.choice(["lineidx", "lineidx.8b"])
+    else:
+        options["gzip"] = not is_large and rng.random() < 0.35
+        options["corrupt_every"] = rng.choice([None, None, 7, 53]) if may_be_corrupt else None
+    return DataSet(number, counts=tuple(counts), width=width, **options)
+
+
+def row_of(record):
+    """The number and text of a record, or of a stored line."""
+    if isinstance(record, bytes):
+        record = json.loads(record) if record.startswith(b"{") else record.decode()
+    if isinstance(record, dict):
+        return record["id"], record["text"]
+    number, text = record.split(" ")
+    return int(number), text

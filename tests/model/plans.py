@@ -1,0 +1,144 @@
+"""A plan is the data and the options that all of a scenario's readers share."""
+
+from dataclasses import dataclass
+
+import aioshard
+from tests.model.data import ROWS_PER_SET, DataSet, draw_data_set, row_of
+
+RETRY = aioshard.Retry(attempts=2)  # Enough for a passing failure, and soon spent in an outage.
+
+
+@dataclass(frozen=True)
+class Plan:
+    is_sync: bool
+    by_shard: bool
+    data: tuple[DataSet, ...]
+    """Several are mixed."""
+    mix: dict
+    """The options of `mix`."""
+    order: dict
+    """The options that `open` and a table's `reader` both take."""
+    shuffle_buffer: str
+    drops_every: int | None
+    """`where` drops the rows whose number this divides."""
+    transforms: bool
+    skips: bool
+    shares_client: bool
+    client: dict
+    """The client's options."""
+
+    @property
+    def is_stored_order(self):
+        return not self.order["shuffle"] and not self.mix
+
+    @property
+    def allows_arrow(self):
+        return self.transforms or all(data.format != "text" for data in self.data)
+
+    @property
+    def allows_one_view(self):
+        """A columnar reader with `where` gives either records or Arrow batches."""
+        is_columnar = self.data[0].format == "parquet" and not (self.mix or self.transforms)
+        return is_columnar and self.drops_every is not None
+
+    @property
+    def allows_payloads(self):
+        data = self.data[0]
+        is_decoded = self.drops_every or self.transforms or data.corrupt_every
+        return self.is_stored_order and not (is_decoded or data.index or data.format == "parquet")
+
+    @property
+    def raises(self):
+        return not self.skips and any(data.corrupt_every for data in self.data)
+
+    def shards(self):
+        return {url: rows for data in self.data for url, rows in data.shards().items()}
+
+    def keeps(self, number):
+        is_table = self.data[number // ROWS_PER_SET].index
+        return bool(is_table or not self.drops_every or number % self.drops_every)
+
+    def number_of(self, record):
+        """A record's number, having checked the rest of it."""
+        number, text = row_of(record)
+        right = self.data[number // ROWS_PER_SET].text(number)
+        assert text == (right.upper() if self.transforms else right), f"row {number} is wrong"
+        return number
+
+    async def open(self, api, store, stack, *, state, **rank):
+        """An unopened reader, and its client if it has one of ours. `stack` closes the rest."""
+        client, options = None, {"sources": {"mem": store}, "retry": RETRY, **self.client}
+        if self.shares_client:
+            client, options = api.module.Client(**options), {}
+            stack.push_async_callback(api.call, api.close, client)
+        order = self.order | rank | ({} if self.mix else {"state": state})
+        options["transform"] = _upper if self.transforms else None
+        entry, readers = client or api.module, []
+        for data in self.data:
+            if data.index:
+                table = entry.open_indexed(data.spec, **options)
+                stack.push_async_callback(api.call, api.close, table)
+                await api.call(api.enter, table)
+                readers.append(table.reader(**order))
+            else:
+                readers.append(entry.open(data.spec, **options, **order, **self._open_options()))
+        reader = api.module.mix(readers, state=state, **self.mix) if self.mix else readers[0]
+        stack.push_async_callback(api.call, api.close, reader)
+        return reader, client
+
+    def _open_options(self):
+        return {
+            "shuffle_buffer": self.shuffle_buffer,
+            "where": (lambda record: self.keeps(row_of(record)[0])) if self.drops_every else None,
+            "on_error": "skip" if self.skips else "raise",
+        }
+
+
+def _upper(record):
+    number, text = row_of(record)
+    return {"id": number, "text": text.upper()}
+
+
+def draw_plan(rng):
+    kind = rng.choices(["plain", "shuffled", "by_shard", "mix"], [3, 2, 2, 1])[0]
+    shuffle = kind == "shuffled" or (kind == "mix" and rng.random() < 0.5)
+    skips = rng.random() < 0.6
+    # Only in the stored order is it promised which records come before an error.
+    may_be_corrupt = skips or kind in ("plain", "by_shard")
+    data = tuple(
+        draw_data_set(rng, number, may_be_table=kind != "by_shard", may_be_corrupt=may_be_corrupt)
+        for number in range(rng.choice([2, 3]) if kind == "mix" else 1)
+    )
+    mix = {
+        "weights": [rng.choice([1, 2, 5]) for _ in data],
+        "seed": rng.randrange(100),
+        "until": rng.choice(["first", "all", "all"]),
+    }
+    return Plan(
+        is_sync=rng.random() < 0.4,
+        by_shard=kind == "by_shard",
+        data=data,
+        mix=mix if kind == "mix" else {},
+        order={
+            "shuffle": shuffle,
+            "seed": rng.randrange(100),
+            "epochs": rng.choice([1, 1, 2, 3]),
+            "start_epoch": rng.choice([0, 0, 4]),
+        },
+        shuffle_buffer=rng.choice(["2KiB", "100KiB", "64MiB"]),
+        drops_every=rng.choice([None, None, None, 2, 5]),
+        transforms=rng.random() < 0.25,
+        skips=skips,
+        shares_client=rng.random() < 0.5,
+        client={"memory": rng.choice(["1MiB", "256MiB"]), "concurrency": rng.choice([None, 1, 3])},
+    )
+
+
+def draw_world_sizes(rng, plan):
+    """The world size of each successive run of the job. The last run reads to the end."""
+    if plan.raises and not plan.by_shard:  # The first error ends a rank, wherever its share lies.
+        return [1] * rng.randint(1, 3)
+    sizes = [rng.choice([1, 1, 2, 3])]
+    for _ in range(rng.randint(0, 2)):
+        sizes.append(rng.choice([sizes[-1], rng.randint(1, 3)]))
+    return sizes
