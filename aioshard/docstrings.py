@@ -48,7 +48,7 @@ def _section_pattern(title: str) -> re.Pattern[str]:
 
 
 def _text(source: object) -> str:
-    return inspect.cleandoc(source.__doc__ or "")
+    return inspect.getdoc(source) or ""
 
 
 def _documented(target: F, text: str) -> F:

@@ -29,7 +29,7 @@ def clear(folder: Folder) -> None:
 
 
 def _existing(folder: str) -> CacheFolder:
-    """A mistyped name must not pass for an empty cache."""
+    """The folder's cache. It must exist, or a mistyped name would look like an empty one."""
     if not os.path.isdir(path := os.path.abspath(os.path.expanduser(folder))):
         raise NotFoundError("there is no such folder; check the path", url=folder)
     return CacheFolder(path)

@@ -31,7 +31,7 @@ from aioshard.urls import redact
 
 _BATCH = 1024
 # Seconds after which a short batch is printed, so that a slow pipe's records show as they come.
-_PATIENCE = 0.2
+_MAX_WAIT = 0.2
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 app.add_typer(datasets.app)
@@ -87,9 +87,7 @@ def cat(
     order = {"shuffle": shuffle, "seed": seed, "rank": rank, "world_size": world_size}
     # A bar would be drawn among the records if they go to the terminal too.
     with _open(specs, format, compression, client, not sys.stdout.isatty(), **order) as reader:
-        render = renderer(format, reader.shards)
-        for batch in reader.batches(aioshard.ByCount(_BATCH, max_wait=_PATIENCE)):
-            write(render(batch))
+        _print_records(reader, format, sys.maxsize)
 
 
 @app.command()
@@ -110,12 +108,15 @@ def head(
     client = client_options(option, cache, cache_size)
     order = {"shuffle": shuffle, "seed": seed, "rank": rank, "world_size": world_size}
     with _open(specs, format, compression, client, False, **order) as reader:
-        render = renderer(format, reader.shards)
-        strategy = aioshard.ByCount(min(records, _BATCH) or 1, max_wait=_PATIENCE)
-        batches = reader.batches(strategy)
-        while records > 0 and (batch := next(batches, None)):
-            write(render(batch[:records]))
-            records -= len(batch)
+        _print_records(reader, format, records)
+
+
+def _print_records(reader: aioshard.sync.Reader[Any], format: str, most: int) -> None:
+    render = renderer(format, reader.shards)
+    batches = reader.batches(aioshard.ByCount(min(most, _BATCH) or 1, max_wait=_MAX_WAIT))
+    while most > 0 and (batch := next(batches, None)):
+        write(render(batch[:most]))
+        most -= len(batch)
 
 
 @app.command()
@@ -174,13 +175,9 @@ def index(
     option: Storage = None,
 ) -> None:
     """Write each shard's index, and print its URL."""
+    client = client_options(option, cache, cache_size)
     written = aioshard.sync.build_index(
-        specs,
-        kind=kind,
-        target=target,
-        overwrite=overwrite,
-        format=format,
-        **client_options(option, cache, cache_size),
+        specs, kind=kind, target=target, overwrite=overwrite, format=format, **client
     )
     write(lines(map(redact, written)))
 
@@ -197,9 +194,8 @@ def get(
     option: Storage = None,
 ) -> None:
     """Print rows by number."""
-    with aioshard.sync.open_indexed(
-        spec, format=format, index=index, **client_options(option, cache, cache_size)
-    ) as table:
+    client = client_options(option, cache, cache_size)
+    with aioshard.sync.open_indexed(spec, format=format, index=index, **client) as table:
         write(renderer(format, table.shards)(table.get_many(rows)))
 
 
@@ -211,11 +207,7 @@ def _open(
     progress: bool,
     **order: Any,
 ) -> aioshard.sync.Reader[Any]:
+    progress = progress and sys.stderr.isatty()
     return aioshard.sync.open(
-        specs,
-        format=format,
-        compression=compression,
-        **client,
-        progress=progress and sys.stderr.isatty(),
-        **order,
+        specs, format=format, compression=compression, progress=progress, **client, **order
     )

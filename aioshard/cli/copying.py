@@ -1,4 +1,4 @@
-"""Copying records from a reader to a writer. Lines that stay lines are never decoded."""
+"""Chooses the formats with which `reshard` reads and writes. Lines are copied undecoded."""
 
 import codecs
 from collections.abc import Callable, Iterator
@@ -20,12 +20,12 @@ from aioshard.writing.target import Names
 
 _BATCH = 1024
 _LINES = {"byte_lines", "text", "jsonl", "tsv"}
-_MARK = codecs.BOM_UTF8
+_BOM = codecs.BOM_UTF8
 
 
 @dataclass(frozen=True, kw_only=True)
 class _UndecodedText(Text):
-    """Unlike `byte_lines`, it leaves out a file's byte order mark, and turns UTF-16 into UTF-8."""
+    """Lines as UTF-8 bytes. Unlike `byte_lines`, it drops a byte order mark and converts UTF-16."""
 
     def _decode(self, encoding: str, frames: list[bytes]) -> list[Any]:
         return frames
@@ -39,7 +39,7 @@ class _UndecodedJsonl(Jsonl):
 
 @dataclass(frozen=True, kw_only=True)
 class _CsvWithNulls(Csv):
-    """A reader would pass over a row of nulls that was written as bare commas."""
+    """CSV that quotes a row of nulls, since a reader skips a row of bare commas."""
 
     _quotes_empty_rows = True
 
@@ -59,8 +59,8 @@ _FROM_COLUMNS: dict[str, tuple[Callable[[list[Any]], list[Any]], _Writing]] = {
 }
 
 
-class _Discovered(Unnamed):
-    """Tells which format the shards proved to have, and reads text with `for_text`."""
+class _DetectedFormat(Unnamed):
+    """Detects the format by content, remembers it, and reads text with `for_text`."""
 
     def __init__(self, for_text: Format[Any]) -> None:
         super().__init__()
@@ -75,30 +75,29 @@ class _Discovered(Unnamed):
 
 
 class Copy:
-    """Open a reader with `reading`, and `begin` gives what to write, and in which format."""
+    """A plan for one copy. Read with the format `reading`, and pass the reader to `begin`."""
 
     def __init__(
         self,
         client: Client,
         shards: list[Shard],
         names: Names,
-        *,
         format: str,
         compression: str,
         target_format: str,
     ) -> None:
         self._source = source = detect_format(shards) if format == "auto" else format_named(format)
         self._target = _target_format(target_format, names.url(0))
-        # How many of the first records each start a shard. `None` if any record may.
-        self._firsts = len(names.fixed) or None
+        # With @N, the first N records each start a shard. With `None`, any record may.
+        self._shard_count = len(names.fixed) or None
         self.reading: Format[Any] | str = source
-        if isinstance(source, Unnamed) and _proves_columnar(client, shards, compression):
+        if isinstance(source, Unnamed) and _has_columnar_signature(client, shards, compression):
             self.reading = "auto"
         elif isinstance(source, Unnamed):
             # Lines without a suffix, as from a pipe, are taken to be what the target says.
             wanted = self._target or "text"
             for_text = _UNDECODED.get(wanted, _UNDECODED["text"]) if wanted in _LINES else Text()
-            self.reading = _Discovered(for_text)
+            self.reading = _DetectedFormat(for_text)
         elif self._target in (None, source.name, "byte_lines"):
             self.reading = _UNDECODED.get(source.name, source)
 
@@ -110,14 +109,14 @@ class Copy:
         if is_columnar:
             return self._from_columns(batches)
         source = self._source.name
-        if isinstance(self.reading, _Discovered):
+        if isinstance(self.reading, _DetectedFormat):
             source = self.reading.found()
             if source == "text" and self._target in _LINES:
                 source = self._target
         target = self._target or source
         if {source, target} <= _LINES and (source == target or "byte_lines" in (source, target)):
-            drops_mark = source == target and source in ("text", "tsv")
-            return self._as_lines(batches, drops_mark), "byte_lines"
+            drops_bom = source == target and source in ("text", "tsv")
+            return self._as_lines(batches, drops_bom), "byte_lines"
         return batches, target
 
     def _from_columns(self, batches: Iterator[list[Any]]) -> tuple[Iterator[list[Any]], _Writing]:
@@ -129,30 +128,30 @@ class Copy:
         convert, writing = _FROM_COLUMNS.get(self._target, (list, self._target))
         return map(convert, batches), writing
 
-    def _as_lines(self, batches: Iterator[list[bytes]], drops_mark: bool) -> Iterator[list[bytes]]:
+    def _as_lines(self, batches: Iterator[list[bytes]], drops_bom: bool) -> Iterator[list[bytes]]:
         done = 0
         for lines in batches:
             if not all(map(bytes.endswith, lines, repeat(b"\n"))):
                 lines = [line if line.endswith(b"\n") else line + b"\n" for line in lines]
-            if drops_mark and any(map(bytes.startswith, lines, repeat(_MARK))):
-                lines = [self._protected(line, number) for number, line in enumerate(lines, done)]
+            if drops_bom and any(map(bytes.startswith, lines, repeat(_BOM))):
+                lines = [self._keep_bom(line, number) for number, line in enumerate(lines, done)]
             done += len(lines)
             yield lines
 
-    def _protected(self, line: bytes, number: int) -> bytes:
-        """A record that starts with U+FEFF would lose it at the start of a file."""
-        if not line.startswith(_MARK):
+    def _keep_bom(self, line: bytes, number: int) -> bytes:
+        """Double a leading U+FEFF where the line starts a file, since a reader drops one."""
+        if not line.startswith(_BOM):
             return line
-        if self._firsts is None and number:
+        if self._shard_count is None and number:
             raise SpecError(
                 f"record {number + 1:,} starts with a byte order mark, which it would lose at the "
                 "start of a shard; name a target with @N, or pass --format byte_lines"
             )
-        return _MARK + line if number < (self._firsts or 1) else line
+        return _BOM + line if number < (self._shard_count or 1) else line
 
 
-def _proves_columnar(client: Client, shards: list[Shard], compression: str) -> bool:
-    """A reader looks for a columnar signature only if it is given no format, so ask such a one."""
+def _has_columnar_signature(client: Client, shards: list[Shard], compression: str) -> bool:
+    """Whether the first shard is columnar. Only a reader without a format checks that."""
     first = next(filter(can_look_at, shards), None)
     if first is None or codec_by_name(first.url):
         return False

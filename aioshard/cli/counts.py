@@ -1,4 +1,4 @@
-"""Saving what `count` found."""
+"""Saves the result of `count` as a manifest."""
 
 import os
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from aioshard.specs.manifest import dump_manifest
 
 @contextmanager
 def manifest_to(target: str | None) -> Iterator[list[Shard]]:
-    """A list for the counted shards. They replace the file only if counting succeeds."""
+    """Yield a list for the counted shards, and write it to `target` if the block succeeds."""
     counted: list[Shard] = []
     if target is None:
         yield counted
@@ -23,13 +23,13 @@ def manifest_to(target: str | None) -> Iterator[list[Shard]]:
     path = Path(target).expanduser().absolute()
     path.parent.mkdir(parents=True, exist_ok=True)
     # Made first, so that a folder we cannot write to fails before the long read.
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.touch()
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    temporary.touch()
     try:
         yield counted
         if any(shard.url == str(path) for shard in counted):
             raise typer.BadParameter("it is one of the shards.", param_hint="--save")
-        draft.write_bytes(dump_manifest(counted, str(path)))
-        draft.replace(path)
+        temporary.write_bytes(dump_manifest(counted, str(path)))
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

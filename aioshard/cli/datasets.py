@@ -21,7 +21,7 @@ from aioshard.cli.options import (
 )
 from aioshard.cli.output import lines, write
 from aioshard.cli.overlap import refuse_overlap
-from aioshard.cli.verifying import Verdict, verdicts
+from aioshard.cli.verifying import check_shards
 from aioshard.urls import redact
 from aioshard.writing.target import WriteOptions, check_target
 
@@ -44,41 +44,24 @@ def verify(
     totals = dict.fromkeys(("shards", "records", "indexes", "bad"), 0)
     problems: list[dict[str, Any]] = []
     try:
-        for verdict in verdicts(specs, options, format, compression, progress):
+        for report in check_shards(specs, options, format, compression, progress):
             totals["shards"] += 1
-            totals["records"] += verdict.records
-            totals["indexes"] += verdict.indexes
-            totals["bad"] += bool(verdict.problems)
-            if as_json:
-                problems += _for_programs(verdict)
-            else:
-                write(lines(_for_people(verdict)))
+            totals["records"] += report.records
+            totals["indexes"] += report.indexes
+            totals["bad"] += bool(report.problems)
+            for error, index in report.problems:
+                if as_json:
+                    found = {"url": report.url, "offset": error.offset, "reason": error.reason}
+                    problems.append(found | {"error": type(error).__name__, "index": index})
+                else:
+                    prefix = "" if error.url == report.url else f"{report.url}: "
+                    write(lines([f"{prefix}{error}"]))
         summary = ", ".join(f"{name}: {count:,}" for name, count in totals.items())
         document = {"ok": not totals["bad"], **totals, "problems": problems}
         write(lines([json.dumps(document) if as_json else summary]))
     except typer.Exit:
         pass  # A closed pipe must not turn bad data into success.
     raise typer.Exit(1 if totals["bad"] else 0)
-
-
-def _for_people(verdict: Verdict) -> list[str]:
-    return [
-        str(error) if error.url == verdict.url else f"{verdict.url}: {error}"
-        for error, _ in verdict.problems
-    ]
-
-
-def _for_programs(verdict: Verdict) -> list[dict[str, Any]]:
-    return [
-        {
-            "url": verdict.url,
-            "offset": error.offset,
-            "reason": error.reason,
-            "error": type(error).__name__,
-            "index": index,
-        }
-        for error, index in verdict.problems
-    ]
 
 
 @app.command()
@@ -113,20 +96,12 @@ def reshard(
     option: Storage = None,
 ) -> None:
     """Write the records again as other shards, and print their URLs."""
-    names = check_target(
-        target, WriteOptions(format="raw", compression=None, max_size=max_size)
-    ).names
+    only_naming = WriteOptions(format="raw", compression=None, max_size=max_size)
+    names = check_target(target, only_naming).names
     with aioshard.sync.Client(**client_options(option, cache, cache_size)) as client:
         shards = client.ls(sources)
         refuse_overlap(client, shards, names)
-        copy = Copy(
-            client,
-            shards,
-            names,
-            format=format,
-            compression=compression,
-            target_format=target_format,
-        )
+        copy = Copy(client, shards, names, format, compression, target_format)
         with client.open(
             shards,
             format=copy.reading,

@@ -54,12 +54,12 @@ def client_options(
 
 
 def storage_options(pairs: list[str] | None) -> dict[str, Any]:
-    """Values stay text: a store knows which are flags, and a password may well be `true`."""
+    """Parse `KEY=VALUE` pairs. Values stay text, since a password may well be `true`."""
     options: dict[str, Any] = {}
     for pair in pairs or ():
         key, _, value = pair.partition("=")
         *tables, name = key.split(".")
-        # A lone base64 secret also holds an `=`, so no refusal repeats what it was given.
+        # A lone base64 secret also holds an `=`, so no message repeats the argument.
         if not (name and value.strip("=")):
             raise typer.BadParameter("it must be KEY=VALUE.", param_hint="--option")
         table = options

@@ -1,4 +1,4 @@
-"""Records as bytes on standard output, a batch at a time."""
+"""Prints records on standard output, a batch at a time."""
 
 import os
 import sys
@@ -15,13 +15,13 @@ Render = Callable[[list[Any]], bytes]
 
 
 def write(data: bytes) -> None:
-    """Unbuffered, so that nothing is left to fail at exit."""
+    """Write to standard output without a buffer, so that no flush can fail at exit."""
     rest = memoryview(data)
     try:
         while rest:
             rest = rest[os.write(sys.stdout.fileno(), rest) :]
     except BrokenPipeError:
-        raise typer.Exit from None  # Whoever reads has all that they want.
+        raise typer.Exit from None  # The pipe's reader, such as `head`, has had enough.
 
 
 def lines(texts: Iterable[str], errors: str = "surrogateescape") -> bytes:
@@ -29,7 +29,7 @@ def lines(texts: Iterable[str], errors: str = "surrogateescape") -> bytes:
 
 
 def renderer(format_name: str, shards: Sequence[Shard]) -> Render:
-    """By format, since a record's type does not say: JSON has strings and lists too."""
+    """How to print this format's records. Their type cannot tell: JSON has strings too."""
     if format_name == "auto":
         format_name = detect_format(shards).name
     return _RENDERERS.get(format_name, json_lines)

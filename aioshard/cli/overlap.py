@@ -1,4 +1,4 @@
-"""Whether a target names one of the source's shards, however either is spelt."""
+"""Refuses a target that is one of the source's shards, however either URL is written."""
 
 import os
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ def refuse_overlap(client: Client, shards: list[Shard], names: Names) -> None:
 
 
 def _numbered(names: Names, shards: list[Shard]) -> list[str]:
-    """Of an endless series, the URLs that could be a source's."""
+    """The URLs of a numbered target that could be those of source shards."""
     folder, query = folder_of(names.before), split_query(names.url(0))[1]
     seen = {base_name(shard.url) for shard in shards}
     if is_local(folder):
@@ -57,9 +57,10 @@ def _in_store(client: Client, shards: list[Shard], names: Iterable[str]) -> list
 
 
 def _same(one: Shard, other: Shard) -> bool:
-    """Stores have many spellings, but the same version under one name is the same object.
+    """Whether two shards of the same base name are one object.
 
-    Not so in S3, where a copy has the version of its original.
+    An object may have several URLs, so equal versions count, except in S3, where a copy keeps
+    its original's version.
     """
     schemes = {scheme_of(one.url), scheme_of(other.url)}
     same_address = len({split_query(s.url)[0].partition("://")[2] for s in (one, other)}) == 1

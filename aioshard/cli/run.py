@@ -1,4 +1,4 @@
-"""Running a command, so that whatever goes wrong is one line and a status."""
+"""Runs a command, and turns any failure into one line and an exit status."""
 
 import re
 import sys
@@ -15,17 +15,17 @@ _INTERRUPTED = 130
 
 
 def main() -> NoReturn:
-    warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
+    warnings.showwarning = lambda message, *_, **__: _print_error(f"warning: {message}")
     try:
         command = typer.main.get_command(app)
         status = command.main(sys.argv[1:], prog_name="aioshard", standalone_mode=False)
     except KeyboardInterrupt:
         status = _INTERRUPTED
     except Exception as error:
-        _complain(_describe(error))
+        _print_error(_describe(error))
         sys.exit(getattr(error, "exit_code", 1))
     if status == _INTERRUPTED:
-        _complain("interrupted")
+        _print_error("interrupted")
     sys.exit(status)
 
 
@@ -39,9 +39,9 @@ def _describe(error: Exception) -> str:
         text = str(error)
     else:
         text = f"{type(error).__name__}: {error}"
-    # Others' messages repeat what was typed, which may be a signed URL.
+    # Other libraries' messages repeat what was typed, which may be a signed URL.
     return re.sub(r"\w+://[^\s']+", lambda url: redact(url[0]), text)
 
 
-def _complain(message: str) -> None:
+def _print_error(message: str) -> None:
     typer.echo(f"aioshard: {' '.join(message.splitlines())}", err=True)

@@ -1,4 +1,4 @@
-"""How the commands spell a value as text, also one that JSON has no type for."""
+"""Turns values into text, including those that JSON has no type for."""
 
 import base64
 import json
@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 
-def _beyond_json(value: object) -> object:
+def _jsonable(value: object) -> object:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, date | time):
@@ -20,16 +20,14 @@ def _beyond_json(value: object) -> object:
 def _with_text_keys(value: object) -> object:
     if isinstance(value, dict):
         return {
-            key
-            if isinstance(key, str | int | float | None)
-            else _beyond_json(key): _with_text_keys(item)
-            for key, item in value.items()
+            k if isinstance(k, str | int | float | None) else _jsonable(k): _with_text_keys(item)
+            for k, item in value.items()
         }
     return list(map(_with_text_keys, value)) if isinstance(value, list | tuple) else value
 
 
 # Not msgspec's encoder, which would turn NaN into null.
-_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_beyond_json).encode
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_jsonable).encode
 
 
 def as_json(values: list[Any]) -> list[str]:
@@ -40,7 +38,7 @@ def as_json(values: list[Any]) -> list[str]:
 
 
 def as_field(value: object) -> str:
-    """As in JSON, but text has no quotes and null is empty."""
+    """A value as a CSV or TSV field: as in JSON, but text has no quotes and null is empty."""
     if value is None:
         return ""
     if isinstance(value, str):
@@ -49,4 +47,4 @@ def as_field(value: object) -> str:
         return str(value)
     if isinstance(value, int | float | list | tuple | dict):
         return as_json([value])[0]
-    return as_field(_beyond_json(value))
+    return as_field(_jsonable(value))

@@ -21,7 +21,7 @@ _SCHEME = "opened"
 
 
 class Container:
-    """From the first line of a token file: a container's URL with a SAS."""
+    """An Azure container, from the first line of a token file: its URL with a SAS."""
 
     def __init__(self, first_line: str, path: str) -> None:
         if not (match := _CONTAINER_URL.fullmatch(first_line)):
@@ -36,9 +36,9 @@ class Container:
         }
 
     def url_of(self, *paths: str) -> str | None:
-        """The blob that follows the container's name in the first path that has it.
+        """The blob's URL, from what follows the container's name in the first path that has it.
 
-        `azcopy` stands for that name. A whole component comes before the end of a longer one.
+        `azcopy` counts as that name too. A whole path component is preferred to the end of one.
         """
         names = re.escape(self._name), "azcopy"
         for start in "(?:^|/)", "":
@@ -96,11 +96,11 @@ class OpenedSource:
         return blocks
 
     def open(self) -> None:
-        """On the caller's thread, where `open` may take as long as a download does."""
+        """Open the file now, on the caller's thread, since the opener may download it."""
         self._handle()
 
     def _handle(self) -> "_Handle":
-        """One for each process, since a forked child would share the file's position."""
+        """This process's open file. A forked child would share its parent's file position."""
         if (handle := self._handles.get(pid := os.getpid())) is None:
             handle = self._handles.setdefault(pid, _Handle(self._opener.open(self._path)))
         return handle

@@ -46,13 +46,13 @@ class _Stream(io.RawIOBase):
 def open_text(
     spec: str | Shard, encoding: str, **options: Unpack[ClientOptions]
 ) -> io.TextIOWrapper:
-    """Decoding is strict, only LF ends a line, and no line end is translated."""
+    """A shard as a text file. Decoding is strict, and only LF, untranslated, ends a line."""
     reader = sync.open(spec, format=Chunks(), **options).__enter__()
     return io.TextIOWrapper(io.BufferedReader(_Stream(reader)), encoding, newline="\n")
 
 
 def open_lines(url: str, encoding: str) -> io.TextIOWrapper:
-    """As `open_text`, for one name. A plain local file gains nothing from a thread."""
+    """As `open_text`, but an uncompressed local file is opened directly, with no thread."""
     if os.path.isfile(url):
         with open(url, "rb") as file:
             is_plain = detect_codec(url, file.read(_HEAD_SIZE)) is None

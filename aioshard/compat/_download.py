@@ -1,4 +1,4 @@
-"""Copying the objects under an S3 key prefix into a local folder."""
+"""Copies the objects under an S3 key prefix into a local folder."""
 
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -26,13 +26,13 @@ def _endpoint_of(session: Any) -> str | None:
         return given
     meta = getattr(getattr(session, "s3_client", None), "meta", None)
     if isinstance(used := getattr(meta, "endpoint_url", None), str):
-        # AWS's own is left open, since the bucket may lie in another region.
+        # AWS's own endpoint is not passed on, since the bucket may lie in another region.
         return None if ".amazonaws." in urlsplit(used).netloc else used
     return None
 
 
 def download(start: str, folder: Path, storage_options: dict[str, Any]) -> None:
-    """The object at the URL `start`, or else all whose URLs begin so."""
+    """Download the object at the URL `start`, or else every object whose URL begins with it."""
     with sync.Client(storage_options=storage_options) as client:
         shards = _objects(client, start)
         targets = _targets(start, shards, folder)
@@ -44,7 +44,7 @@ def download(start: str, folder: Path, storage_options: dict[str, Any]) -> None:
 
 
 def _objects(client: sync.Client, start: str) -> list[Shard]:
-    """Not by `ls`, which reads patterns and leaves out the index files that a container needs."""
+    """The objects to download. `ls` would expand patterns, and leave out index files."""
     portal, parent = client._own_portal(), folder_of(start)
     try:
         entries = portal.run(
@@ -56,7 +56,7 @@ def _objects(client: sync.Client, start: str) -> list[Shard]:
         return client.ls(Shard(start))  # One object needs no permission to list.
     if not entries:
         raise NotFoundError("no object has this prefix", url=start)
-    folders = {entry.url[:end] for entry in entries for end in _slashes(entry.url)}
+    folders = {e.url[:end] for e in entries for end, letter in enumerate(e.url) if letter == "/"}
     # Empty objects that only mark a folder would take its name.
     shards = [
         entry
@@ -66,12 +66,8 @@ def _objects(client: sync.Client, start: str) -> list[Shard]:
     return [shard for shard in shards if shard.url == start] or shards
 
 
-def _slashes(url: str) -> list[int]:
-    return [place for place, letter in enumerate(url) if letter == "/"]
-
-
 def _targets(start: str, shards: list[Shard], folder: Path) -> dict[str, Path]:
-    """Keys below the prefix as a folder lose it; others lose only the folder above it."""
+    """Each object's local path: its key below `start/`, or else below the folder of `start`."""
     inside, targets = start.removesuffix("/") + "/", dict[Path, str]()
     for shard in shards:
         lead = inside if shard.url.startswith(inside) else folder_of(start)

@@ -12,7 +12,7 @@ from typing import Any
 
 from aioshard import Shard, sync
 from aioshard.compat._chunks import open_text
-from aioshard.compat._spelling import as_spelled
+from aioshard.compat._names import names_as_written
 from aioshard.sources.stores import ALIASES, STORES
 from aioshard.specs.globs import has_wildcard
 from aioshard.urls import base_name, redact, scheme_of, split_query
@@ -23,7 +23,7 @@ _log = logging.getLogger("aioshard")
 
 _PART = re.compile(r"(?<![A-Za-z])part")  # As in `part-0` and `train_part3`, not `department`.
 _ORIGIN = re.compile(r"[^/]*://[^/]*")
-_OWN_ROOT = "hdfs://"  # With no host, the command takes its default file system.
+_DEFAULT_FS = "hdfs://"  # With no host, the command takes its default file system.
 
 Path = str | os.PathLike[str]
 
@@ -46,7 +46,7 @@ class HadoopUtil:
         url, added, options = self._locate(path)
         with sync.Client(storage_options=options) as client:
             shards = _files(client, url)
-        names = as_spelled(url, shards)
+        names = names_as_written(url, shards)
         if "://" not in path:
             names = [name.removeprefix(added) for name in names]
         elif added:
@@ -68,7 +68,7 @@ class HadoopUtil:
         return open_text(url, encoding, storage_options=options)
 
     def _locate(self, path: str) -> tuple[str, str, dict[str, Any]]:
-        """The path's URL, the start of it that is ours, and the options that open it."""
+        """The path's URL, the prefix that was added to make it, and its storage options."""
         user = (self.fs_ugi or "").partition(",")[0].strip() or None
         settings = {"hadoop.job.ugi": self.fs_ugi} if self.fs_ugi else {}
         if "://" in path:
@@ -80,8 +80,8 @@ class HadoopUtil:
             if not self.hadoop_bin:
                 raise ValueError(f"{redact(system)} needs the hadoop command; give hadoop_bin")
             settings["fs.defaultFS"] = system
-            system = added = _OWN_ROOT
-        elif system == _OWN_ROOT and (default := self._file_system()) != _OWN_ROOT:
+            system = added = _DEFAULT_FS
+        elif system == _DEFAULT_FS and (default := self._file_system()) != _DEFAULT_FS:
             settings["fs.defaultFS"] = default
         if "://" not in path and not rest.startswith("/") and system != "file://":
             has_homes = scheme_of(system).endswith("hdfs") and system == _origin(system)
@@ -102,14 +102,14 @@ def _origin(url: str) -> str:
 
 
 def _files(client: sync.Client, url: str) -> list[Shard]:
-    """As `hadoop fs -ls`, it looks into folders but not into theirs."""
+    """The matching files. Like `hadoop fs -ls`, it goes one level into folders."""
     address, query = split_query(url)
     folder = address.removesuffix("/")
     found = _parts(client.ls(f"{folder}/*part*{query}", missing_ok=True))
     if found and not has_wildcard(address):
         return found
     below = client.ls(url, missing_ok=bool(found))
-    depths = (split_query(name)[0].count("/") for name in as_spelled(url, below))
+    depths = (split_query(name)[0].count("/") for name in names_as_written(url, below))
     matched = [s for s, depth in zip(below, depths, strict=True) if depth == folder.count("/")]
     return found + (_parts(matched) if base_name(folder) == "*" else matched)
 

@@ -68,8 +68,8 @@ def make_carbon_reader(
 ) -> Reader:
     """A namedtuple for each row, with its arrays and images decoded."""
     options = _options(locals())
-    refusal = RuntimeError("this data set has no Unischema; use make_batch_carbon_reader")
-    return open_reader(dataset_url, options, batched=False, mismatch=refusal)
+    error = RuntimeError("this data set has no Unischema; use make_batch_carbon_reader")
+    return open_reader(dataset_url, options, batched=False, mismatch=error)
 
 
 def make_batch_carbon_reader(
@@ -150,21 +150,18 @@ def _options(arguments: dict[str, Any]) -> Options:
 
 
 def _login(client: Any) -> dict[str, Any]:
-    """The settings of Huawei's `ObsClient`, which itself sends nothing."""
+    """The credentials and endpoint of Huawei's `ObsClient`. The client itself is not used."""
     if client is None:
         return {}
     try:
+        port = getattr(client, "port", None)
+        address = client.server if port in (None, 80, 443) else f"{client.server}:{port}"
         return {
             "key": client.securityProvider.access_key_id,
             "secret": client.securityProvider.secret_access_key,
-            "endpoint": f"{'https' if client.is_secure else 'http'}://{_address(client)}",
+            "endpoint": f"{'https' if client.is_secure else 'http'}://{address}",
             "proxy": client.proxy_host,
             "proxy_port": client.proxy_port,
         }
     except AttributeError:
         raise ValueError("obs_client must be an ObsClient or None") from None
-
-
-def _address(client: Any) -> str:
-    port = getattr(client, "port", None)
-    return str(client.server) if port in (None, 80, 443) else f"{client.server}:{port}"

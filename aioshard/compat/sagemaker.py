@@ -66,7 +66,7 @@ class LocalFileDataSource(DataSource):
 
 
 def _files_below(folder: str, above: tuple[str, ...]) -> Iterator[str]:
-    """Not by `ls`, which leaves out hidden names and index files."""
+    """Every file below a folder. `ls` would leave out hidden names and index files."""
     if (real := os.path.realpath(folder)) not in above:  # A link may lead back.
         for name in os.listdir(folder):
             if os.path.isdir(path := os.path.join(folder, name)):
@@ -117,7 +117,7 @@ def get_data_source_instance(data_source: str, sagemaker_session: Any) -> DataSo
 
 
 def _open(file: File, format: str, compression: str | None = "auto") -> sync.Reader[Any]:
-    """Only a strategy's `size` limits a record."""
+    """A reader with no limit on records, since only a strategy's `size` may limit them."""
     return sync.open(Shard(file), format=format, compression=compression, max_record=sys.maxsize)
 
 
@@ -214,7 +214,7 @@ class MultiRecordStrategy(BatchStrategy):
 
     def pad(self, file: File, size: float = 6) -> Generator[Any, None, None]:
         splitter = self.splitter
-        # A `split` that someone has replaced decides for itself what the records are.
+        # If a subclass or a mock has replaced `split`, that must be what gives the records.
         is_ours = getattr(splitter.split, "__func__", None) is _FramedSplitter.split
         if is_ours and isinstance(splitter, _FramedSplitter):
             yield from _framed(file, splitter._format, size)

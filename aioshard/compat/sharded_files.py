@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from aioshard import SpecError, specs, sync
-from aioshard.compat._spelling import as_spelled
+from aioshard.compat._names import names_as_written
 from aioshard.specs.lists import split_list
 from aioshard.specs.numbered import NumberedSet
 from aioshard.urls import redact
@@ -102,7 +102,7 @@ def glob_list_sharded_file_patterns(comma_separated_patterns: str, sep: str = ",
     text = comma_separated_patterns
     patterns = list(filter(None, split_list(text) if sep == "," else text.split(sep)))
     with sync.Client() as client:
-        return sorted({name for each in patterns for name in as_spelled(each, client.ls(each))})
+        return sorted({name for p in patterns for name in names_as_written(p, client.ls(p))})
 
 
 def resolve_filespecs(shard: int, *filespecs: str | None) -> list[Any]:

@@ -22,8 +22,8 @@ __all__ = ["CompositeTSVFile", "TSVFile", "generate_lineidx", "load_list_file"]
 Path = str | os.PathLike[str]
 Boundaries = list[tuple[int, int]]
 
-_FORMAT = "byte_lines"  # The leanest: columns are decoded and stripped here in one step.
-_MARK = "\ufeff"
+_FORMAT = "byte_lines"  # The fastest, since columns are decoded and stripped here.
+_BOM = "\ufeff"
 
 _clients: weakref.WeakValueDictionary[Any, sync.Client] = weakref.WeakValueDictionary()
 
@@ -42,7 +42,7 @@ def load_list_file(fname: Path) -> list[str]:
 
 
 def _shared_client() -> sync.Client:
-    """Any number of files cost one thread. A client reads the environment only once."""
+    """One client, and so one thread, for all files opened under the same environment."""
     return _clients.setdefault(frozenset(os.environ.items()), sync.Client())
 
 
@@ -60,8 +60,8 @@ def _write_index(client: sync.Client, data: str, index: str, *, overwrite: bool)
             writer.write_many(iter(lambda: file.read(1 << 20), b""))
 
 
-class _Rows:
-    """A table that opens when it is first needed."""
+class _TSVBase:
+    """Rows of tab-separated text, from a table that is opened when first needed."""
 
     _table: sync.Table[bytes] | None = None
 
@@ -81,7 +81,7 @@ class _Rows:
             text = table.get(idx).decode()
         except UnicodeDecodeError:
             raise self._undecodable(idx) from None
-        if text[0] == _MARK and not table.locate(idx).number:
+        if text[0] == _BOM and not table.locate(idx).number:
             text = text[1:]
         return [column.strip() for column in text.split("\t")]
 
@@ -99,13 +99,13 @@ class _Rows:
             key: str = first.decode()
         except UnicodeDecodeError:
             raise self._undecodable(index) from None
-        if key.startswith(_MARK) and not table.locate(index).number:
+        if key.startswith(_BOM) and not table.locate(index).number:
             key = key[1:]
         return key.strip()
 
 
-class TSVFile(_Rows):
-    """Rows by number from one file, under its `.linelist` and `.chunks`, if it has them."""
+class TSVFile(_TSVBase):
+    """Rows by number from one file, selected by its `.linelist` and `.chunks` if it has them."""
 
     def __init__(
         self,
@@ -119,7 +119,7 @@ class TSVFile(_Rows):
         self.lineidx = os.fspath(lineidx) if lineidx else beside(self.tsv_file, ".lineidx")
         self._index = self.lineidx if lineidx or blob_storage is not None else None
         self._classes = _classes(class_selector, must_exist=False)
-        self._scans = if_generate_lineidx
+        self._may_scan = if_generate_lineidx
         self._size: int | None = None
         self._source = None
         if blob_storage is None:
@@ -137,7 +137,7 @@ class TSVFile(_Rows):
         return self.num_rows()
 
     def num_rows(self, gcf: bool = False) -> int:
-        """With `gcf`, the offsets are freed again."""
+        """The number of rows. With `gcf`, the offsets are freed afterwards."""
         if self._size is None:
             self._size = len(self._opened())
         if gcf:
@@ -182,15 +182,15 @@ class TSVFile(_Rows):
             format=_FORMAT,
             index=self._index,
             classes=self._classes,
-            missing_index="build" if self._scans else "error",
+            missing_index="build" if self._may_scan else "error",
         )
 
 
-class CompositeTSVFile(_Rows):
+class CompositeTSVFile(_TSVBase):
     """Rows by number through several files, which are read where they lie.
 
     With `sas_token_path`, a path that holds the container's name stands for a blob. `is_train` and
-    `azcopy_path` only ever said when and how to download, and so change nothing.
+    `azcopy_path` have no effect, since nothing is downloaded.
     """
 
     def __init__(
@@ -245,7 +245,7 @@ class CompositeTSVFile(_Rows):
         return f"{split_query(self.file_list[part])[0]}_{key}"
 
     def get_class_boundaries(self) -> Boundaries | None:
-        """Each file's in turn; `None` if any rows come from a file without `.chunks`."""
+        """The class spans of each file in turn; `None` if any rows have no `.chunks` file."""
         spans = self._opened().class_boundaries
         return spans if sum(stop - start for start, stop in spans or ()) == len(self) else None
 
@@ -264,7 +264,7 @@ class CompositeTSVFile(_Rows):
 
     def _member(self, url: str, size: int) -> TSVFile:
         member = TSVFile(url, False, class_selector=self._classes)
-        member._client, member._size, member._scans = self._client, size, True
+        member._client, member._size, member._may_scan = self._client, size, True
         return member
 
 

@@ -1,4 +1,4 @@
-"""Shards as a Ray `Dataset`. The driver lists once, and each read task is one rank of the plan."""
+"""Shards as a Ray `Dataset`. The driver lists them once, and each read task is one rank."""
 
 from aioshard.errors import MissingExtraError, missing_extra
 

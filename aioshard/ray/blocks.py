@@ -1,7 +1,7 @@
-"""A reader's records as Arrow blocks.
+"""Turns a reader's records into Ray's blocks, which are Arrow tables.
 
-Ray runs a lost task again and passes over as many blocks as it already has. So where a block ends
-depends on the records alone, and never on timing.
+Ray runs a lost task again and skips as many blocks as it already has. So where a block ends must
+depend on the records alone, and never on timing.
 """
 
 from collections.abc import Iterator, Mapping
@@ -16,9 +16,9 @@ import aioshard
 from aioshard.arguments import MIB
 from aioshard.formats.columnar.batches import Converter
 
-_BLOCK_SIZE = 8 * MIB  # It bounds the Python objects at hand. Ray joins blocks up to its own size.
+_BLOCK_SIZE = 8 * MIB  # It bounds the records held as Python objects. Ray merges small blocks.
 _MOST_ROWS = 65_536
-_GROWTH = 8  # A few small records say little about those that follow.
+_GROWTH = 8  # Of the rows in a block, at most: the next records may be far larger.
 _COLUMN_NAMES: dict[type, str] = {str: "text", bytes: "bytes"}  # As Ray's own readers have them.
 _WITH_COLUMNS = (dict, list, tuple)
 
@@ -28,15 +28,15 @@ def blocks(reader: aioshard.sync.Reader[Any], *, transformed: bool) -> Iterator[
         yield from map(pa.table, reader.batches(aioshard.AsArrow()))
         return
     count, convert = 1, Converter()
-    while records := _draw(reader, count):
+    while records := _take(reader, count):
         block = _block(records, convert)
         fitting = _BLOCK_SIZE * len(records) // max(1, block.nbytes)
         count = max(1, min(fitting, count * _GROWTH, _MOST_ROWS))
         yield block
 
 
-def _draw(reader: aioshard.sync.Reader[Any], count: int) -> list[Any]:
-    """Records that are all empty wait for one that brings a column."""
+def _take(reader: aioshard.sync.Reader[Any], count: int) -> list[Any]:
+    """Take `count` records, and more while all are empty, since a block needs a column."""
     records: list[Any] = []
     while more := next(reader.batches(max(count, len(records))), None):
         records += more
@@ -87,7 +87,7 @@ def _is_plain(value: object) -> bool:
 
 
 def _row(record: Any) -> Mapping[str, Any]:
-    """With the columns that it would have among records of its own kind."""
+    """A record as a dict, with the columns that `_converted` would give it."""
     if isinstance(record, Mapping):
         return record
     if type(record) in (list, tuple):

@@ -1,4 +1,4 @@
-"""What the driver finds out once, and the tasks that it hands to Ray."""
+"""The Ray `Datasource`: it lists the shards on the driver, and makes the read tasks."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from ray.data.block import BlockMetadata
 
 import aioshard
 from aioshard.client import divide_options
+from aioshard.docstrings import section, with_sections
 from aioshard.ray.blocks import blocks
 from aioshard.specs.manifest import Spec
 from aioshard.specs.origins import is_pipe
@@ -33,11 +34,22 @@ _REFUSED = {
 }
 
 
+@with_sections(
+    section(aioshard.open, "Options", without=_REFUSED), section(aioshard.Client, "Client options")
+)
 def read(spec: Spec | Table[Any], **options: Any) -> Dataset:
-    """A `Dataset` of the spec's records, or of the rows of a table from `aioshard.sync`.
+    """Make a Ray `Dataset` of a spec's records, or of the rows of a table from `aioshard.sync`.
 
-    It takes the options of `aioshard.open` or of `table.reader`, and those of Ray's
+    A spec takes the options below, which apply to each task; `epochs` must be a number. A table
+    takes `shuffle`, `seed`, `epochs` and `start_epoch`. Both also take the options of Ray's
     `read_datasource`, such as `override_num_blocks`.
+
+    Raises:
+        ValueError: `rank`, `world_size`, `even`, `state`, `positions` or `progress` is given.
+        Whatever `aioshard.open` raises. A task's error arrives as a `RayTaskError` of that class.
+
+    Example:
+        dataset = aioshard.ray.read("data/train.tsv", columns=[0, 1])
     """
     for name, advice in _REFUSED.items():
         if name in options:
@@ -51,10 +63,9 @@ def read(spec: Spec | Table[Any], **options: Any) -> Dataset:
 
 def _list(spec: Spec, options: Options) -> list[aioshard.Shard]:
     shards = aioshard.sync.ls(spec, **divide_options(options)[0])
-    for shard in shards:
-        if is_pipe(shard):
-            reason = "Ray's tasks cannot read a pipe of the driver's; copy it to a file"
-            raise aioshard.SpecError(reason, url=shard.url)
+    if pipe := next(filter(is_pipe, shards), None):
+        reason = "Ray's tasks cannot read a pipe of the driver's; copy it to a file"
+        raise aioshard.SpecError(reason, url=pipe.url)
     return shards
 
 

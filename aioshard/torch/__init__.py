@@ -1,4 +1,4 @@
-"""Data sets for PyTorch's `DataLoader`. Each worker of each rank is one rank of the plan."""
+"""Data sets for PyTorch's `DataLoader`. Each worker of each rank reads its own share."""
 
 from aioshard.errors import MissingExtraError, missing_extra
 

@@ -1,4 +1,4 @@
-"""A worker's state: its reader's, with a note under the key `loader`, which readers pass over."""
+"""A worker's state, which is its reader's state plus a key, `loader`, that readers ignore."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -6,32 +6,40 @@ from typing import Any, NamedTuple
 from aioshard.errors import StateError
 from aioshard.plan.state import Saved, State, UnevenStates, in_rank_order, seal, unseal
 from aioshard.reading.options import check_state
-from aioshard.torch.seats import Seat
+from aioshard.torch.ranks import WorkerRank
 
 
-class Note(NamedTuple):
-    """The defaults describe a state that came from a plain reader."""
+class LoaderInfo(NamedTuple):
+    """The value of `loader`. The defaults describe a state that came from a plain reader."""
 
     workers: int = 1
     turn: int = 0
-    """Which of a new loader's workers goes on from here, so that batches keep their order."""
+    """The worker of a new loader that resumes from this state, so that batches keep their order."""
     given: int = 0
     """How many items this worker has given in its pass."""
 
 
-def _note(state: Mapping[str, Any]) -> Note:
-    return Note(**state.get("loader", {}))
+def _loader_info(state: Mapping[str, Any]) -> LoaderInfo:
+    return LoaderInfo(**state.get("loader", {}))
 
 
-def noted(state: Mapping[str, Any], note: Note) -> State:
+def with_loader_info(state: Mapping[str, Any], info: LoaderInfo) -> State:
     fields = {name: value for name, value in state.items() if name != "check"}
-    return seal(state["kind"], fields | {"loader": note._asdict()})
+    return seal(state["kind"], fields | {"loader": info._asdict()})
 
 
 def states(loader_state: Mapping[str, Any]) -> list[State]:
     """The state of each of this rank's workers, from a `StatefulDataLoader`'s `state_dict()`.
 
     Gather the lists of all ranks and pass them as `state=`, at any number of ranks and workers.
+
+    Raises:
+        TypeError: `loader_state` is not a mapping.
+        StateError: It is from another kind of data set, or was taken between two snapshots.
+
+    Example:
+        gathered = [None] * torch.distributed.get_world_size()
+        torch.distributed.all_gather_object(gathered, states(loader.state_dict()))
     """
     if not isinstance(loader_state, Mapping):
         raise TypeError(
@@ -47,14 +55,15 @@ def states(loader_state: Mapping[str, Any]) -> list[State]:
     first = snapshot.get("_last_yielded_worker_id", -1) + 1
     found = []
     for worker in range(len(workers)):
-        state = _ours_in(workers[f"worker_{worker}"])
+        state = _our_state(workers[f"worker_{worker}"])
         [state] = unseal(state["kind"], state)
-        found.append(noted(state, _note(state)._replace(turn=(worker - first) % len(workers))))
+        info = _loader_info(state)._replace(turn=(worker - first) % len(workers))
+        found.append(with_loader_info(state, info))
     return found
 
 
-def _ours_in(worker: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The iterator's comes first: the data set's is of its latest pass, which may be another."""
+def _our_state(worker: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Our state in a worker's. The iterator's is preferred: the data set may be in a later pass."""
     of_iterator = (worker.get("fetcher_state") or {}).get("dataset_iter_state")
     for state in of_iterator, worker.get("dataset_state"):
         if isinstance(state, Mapping) and {"kind", "loader"} <= state.keys():
@@ -78,32 +87,32 @@ def _flattened(saved: Any) -> Iterator[Any]:
         yield from each if isinstance(each, list | tuple) else [each]
 
 
-class Start(NamedTuple):
-    """Where a worker's pass begins. The seat's `worker` is whose share it reads."""
+class PassStart(NamedTuple):
+    """Where a worker's pass begins. `who.worker` is the worker whose share it reads."""
 
-    seat: Seat
+    who: WorkerRank
     saved: Saved | None = None
     given: int = 0
 
 
-def start_from(saved: Saved, seat: Seat) -> Start:
-    plan_size = seat.ranks * seat.workers
+def start_from(saved: Saved, who: WorkerRank) -> PassStart:
+    world_size = who.ranks * who.workers
     if isinstance(saved, Mapping):
         if saved["world_size"] > 1:  # The reader refuses it if it is another rank's.
-            seat = seat._replace(worker=saved["rank"] % seat.workers)
-            return Start(seat, saved, _note(saved).given)
+            who = who._replace(worker=saved["rank"] % who.workers)
+            return PassStart(who, saved, _loader_info(saved).given)
         saved = [saved]
-    in_rank_order([{"run": None, **state} for state in saved])  # A mix's readers know its run.
-    everyone = sorted(saved, key=lambda state: state["rank"])
-    notes = [_note(state) for state in everyone]
-    if len({note.workers for note in notes}) > 1:
+    in_rank_order([{"run": None, **state} for state in saved])  # A mix's state has no `run`.
+    ordered = sorted(saved, key=lambda state: state["rank"])
+    infos = [_loader_info(state) for state in ordered]
+    if len({info.workers for info in infos}) > 1:
         raise StateError("the states are from different runs; give those of one checkpoint")
-    workers = notes[0].workers
-    by_rank = [notes[low : low + workers] for low in range(0, len(notes), workers)]
-    if (len(notes), workers) == (plan_size, seat.workers):
-        own = by_rank[seat.rank]
-        worker = sorted(range(workers), key=lambda each: own[each].turn)[seat.worker]
-        return Start(seat._replace(worker=worker), everyone, own[worker].given)
-    steps = max(sum(note.given for note in rank) for rank in by_rank)
-    # The workers of a rank are not equally far on, so they cannot simply become other ranks'.
-    return Start(seat, UnevenStates(everyone) if seat.ranks > 1 else everyone, seat.share(steps))
+    workers = infos[0].workers
+    by_rank = [infos[low : low + workers] for low in range(0, len(infos), workers)]
+    if (len(infos), workers) == (world_size, who.workers):
+        own = by_rank[who.rank]
+        worker = sorted(range(workers), key=lambda each: own[each].turn)[who.worker]
+        return PassStart(who._replace(worker=worker), ordered, own[worker].given)
+    steps = max(sum(info.given for info in rank) for rank in by_rank)
+    # A rank's workers have read different amounts, so what is left must be divided afresh.
+    return PassStart(who, UnevenStates(ordered) if who.ranks > 1 else ordered, who.share(steps))

@@ -8,6 +8,7 @@ from typing import Any, Self, Unpack
 from aioshard import sync
 from aioshard.arguments import byte_size, whole_number
 from aioshard.client import OpenOptions, divide_options
+from aioshard.docstrings import section, with_sections
 from aioshard.errors import SpecError, StateError
 from aioshard.plan.assignment import Even
 from aioshard.plan.state import Saved
@@ -15,17 +16,37 @@ from aioshard.reading.mix import CommonSeed, Until
 from aioshard.resolve import check_spec
 from aioshard.resources import DEFAULT_MEMORY
 from aioshard.shard import Shard
+from aioshard.specs.describing import describe_spec
 from aioshard.specs.manifest import Spec
 from aioshard.specs.origins import is_pipe
-from aioshard.torch.passes import BatchSize, Request, Streamed
-from aioshard.torch.seats import Ranking
+from aioshard.torch.passes import BatchSize, IterableBase, ReaderRequest
+from aioshard.torch.ranks import RankResolver
 
 
-class ShardDataset(Streamed):
-    """`aioshard.open`'s records, divided among the ranks and then among each rank's workers.
+@with_sections(
+    section(sync.open, "Options", without=["rank", "world_size", "start_epoch", "state"]),
+    section(sync.Client, "Client options", without=["memory"]),
+)
+class ShardDataset(IterableBase):
+    """An `IterableDataset` of a spec's records, divided among the ranks and then their workers.
 
-    The spec is listed here, once. `batch_size` gives lists. `batches_per_epoch` gives each rank
-    that many items of an endless stream. `memory` is for the rank, and `state` for the first pass.
+    It lists the spec once, when it is made. All ranks must have the same `num_workers`.
+
+    Data set options:
+        batch_size=None: Give lists of this many records, or the batches of a strategy.
+        batches_per_epoch=None: Give each rank this many items of an endless stream, and a `len()`.
+        rank=None, world_size=None: By default those of `torch.distributed`, or else 0 and 1.
+        start_epoch=0: The epoch until `set_epoch` is called.
+        state=None: Where the first pass resumes; see `states`.
+        memory="256MiB": The rank's budget for read-ahead, which its workers divide.
+
+    Raises:
+        TypeError, ValueError: An option is wrong.
+        Whatever `aioshard.ls` raises, and later what a reader raises, from workers too.
+
+    Example:
+        dataset = ShardDataset("data/*.jsonl", shuffle=True)
+        loader = DataLoader(dataset, batch_size=64, num_workers=4)
     """
 
     _kind = "reader"
@@ -41,18 +62,22 @@ class ShardDataset(Streamed):
         if batches_per_epoch is not None and options.get("epochs") is not None:
             raise ValueError("batches_per_epoch draws from an endless stream; leave out epochs")
         spec = check_spec(spec)
-        ranking = Ranking(options.pop("rank", None), options.pop("world_size", None))
+        ranks = RankResolver(options.pop("rank", None), options.pop("world_size", None))
         epoch = whole_number("start_epoch", options.pop("start_epoch", 0), minimum=0)
-        super().__init__(ranking, epoch, batch_size, batches_per_epoch, options.pop("state", None))
+        super().__init__(ranks, epoch, batch_size, batches_per_epoch, options.pop("state", None))
         self._options: dict[str, Any] = dict(options)
         self._shards: list[Shard] = []
         self._check_options()
-        self._shards = self._list(spec)
+        self._shards, self._spec_text = self._list(spec), describe_spec(spec)
+
+    def __repr__(self) -> str:
+        condition = f"shards={len(self._shards)} epoch={self._epoch(None)}"
+        return f"<{type(self).__name__} {self._spec_text} {condition}>"
 
     def _list(self, spec: Spec) -> list[Shard]:
         if not self._is_even():
             return sync.ls(spec, **divide_options(self._options)[0])
-        # Opening finds the counts too. With more ranks than records, this one has nothing to read.
+        # `even` makes a reader count the records. With so many ranks, it has none of its own.
         options = dict(self._options)
         options.update(even="drop", world_size=sys.maxsize, epochs=1, progress=False)
         with sync.open(spec, **options) as reader:
@@ -61,47 +86,56 @@ class ShardDataset(Streamed):
     def _is_even(self) -> bool:
         return self._options.get("even") is not None
 
-    def _evened(self, even: Even) -> Self:
-        evened = copy.copy(self)
-        evened._options = self._options | {"even": even}
-        evened._check_options()
-        evened._shards = evened._list(self._shards)
-        return evened
+    def _with_even(self, even: Even) -> Self:
+        copied = copy.copy(self)
+        copied._options = self._options | {"even": even}
+        copied._check_options()
+        copied._shards = copied._list(self._shards)
+        return copied
 
     def _epoch(self, earlier: Mapping[str, Any] | None) -> int:
-        return self._board.epoch() if earlier is None else int(earlier["options"]["start_epoch"])
+        return self._shared.epoch() if earlier is None else int(earlier["options"]["start_epoch"])
 
-    def _reader(self, request: Request, state: Saved | None) -> sync.Reader[Any]:
-        seat, options = request.seat, dict(self._options)
-        if seat.workers > 1:
-            _refuse_pipes(self._shards)
-        sharers = seat.workers * (1 if "memory" in options else request.sharers)
+    def _reader(self, request: ReaderRequest, state: Saved | None) -> sync.Reader[Any]:
+        who, options = request.who, dict(self._options)
+        if who.workers > 1 and (pipe := next(filter(is_pipe, self._shards), None)):
+            reason = "workers cannot share a pipe; copy it to a file, or set num_workers to 0"
+            raise SpecError(reason, url=pipe.url)
+        shares = who.workers * (1 if "memory" in options else request.memory_shares)
         options |= {
-            "memory": -(-byte_size("memory", options.get("memory", DEFAULT_MEMORY)) // sharers),
-            "rank": seat.rank * seat.workers + seat.worker,
-            "world_size": seat.ranks * seat.workers,
+            "memory": -(-byte_size("memory", options.get("memory", DEFAULT_MEMORY)) // shares),
+            "rank": who.rank * who.workers + who.worker,
+            "world_size": who.ranks * who.workers,
             "start_epoch": self._epoch(request.earlier),
             "state": state,
         }
         if request.endless:
             options["epochs"] = None
-        if seat.worker:
+        if who.worker:
             options["progress"] = False
         return sync.open(self._shards, **options)
 
 
-def _refuse_pipes(shards: list[Shard]) -> None:
-    for shard in shards:
-        if is_pipe(shard):
-            reason = "workers cannot share a pipe; copy it to a file, or set num_workers to 0"
-            raise SpecError(reason, url=shard.url)
+class MixDataset(IterableBase):
+    """An `IterableDataset` that draws each record from one of `datasets`, at random by `weights`.
 
+    The data sets are `ShardDataset`s or other mixes. Batching and `state` belong to the mix, and
+    its `set_epoch` sets the epoch of every data set.
 
-class MixDataset(Streamed):
-    """Records drawn by weight from `ShardDataset`s or other mixes, as `aioshard.mix` draws.
+    Options:
+        seed=0: The draws of epoch `e` use `seed + e`.
+        until="first": End when a draw finds its data set empty, or with "all" when all are empty.
+        state=None: Where the first pass resumes; see `states`.
+        batch_size=None: Give lists of this many records, or the batches of a strategy.
+        batches_per_epoch=None: Give each rank this many items of an endless stream, and a `len()`.
+        even=None, rank=None, world_size=None: For all the data sets, in place of their own.
 
-    Batching and `state` belong to the mix. `even`, `rank` and `world_size` may be given to the mix
-    or to its data sets.
+    Raises:
+        TypeError: A data set is of another kind, or has its own `__iter__`.
+        ValueError: The weights or an option are wrong, or the data sets differ in their ranks.
+
+    Example:
+        mixed = MixDataset([ShardDataset("data/*.jsonl"), ShardDataset("data/*.tsv")], [9, 1])
     """
 
     _kind = "mix"
@@ -120,13 +154,13 @@ class MixDataset(Streamed):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        if isinstance(datasets, Streamed):
+        if isinstance(datasets, IterableBase):
             raise TypeError("MixDataset needs a list of ShardDatasets, not one data set")
         parts = list(datasets)
         for part in parts:
             if not isinstance(part, ShardDataset | MixDataset):
                 raise TypeError(f"MixDataset mixes ShardDatasets, not a {type(part).__name__}")
-            if type(part).__iter__ is not Streamed.__iter__:
+            if type(part).__iter__ is not IterableBase.__iter__:
                 raise TypeError(
                     f"a mix would pass over {type(part).__name__}.__iter__; use transform instead"
                 )
@@ -135,20 +169,23 @@ class MixDataset(Streamed):
                     "give batch_size, batches_per_epoch and state to the mix, not to its data sets"
                 )
         if rank is None and world_size is None and parts:
-            (rank, world_size), *others = {part._ranking.given for part in parts}
+            (rank, world_size), *others = {part._ranks.given for part in parts}
             if others:
                 raise ValueError("the data sets differ in rank or world_size; give both to the mix")
-        super().__init__(Ranking(rank, world_size), 0, batch_size, batches_per_epoch, state)
+        super().__init__(RankResolver(rank, world_size), 0, batch_size, batches_per_epoch, state)
         self._parts = parts
         self._weights = list(weights)
         self._seed = whole_number("seed", seed)
         self._until = until
         self._check_options()
         if even is not None:
-            self._parts = [part._evened(even) for part in parts]
+            self._parts = [part._with_even(even) for part in parts]
+
+    def __repr__(self) -> str:
+        more = f" and {len(self._parts) - 2:,} more" if len(self._parts) > 2 else ""
+        return f"<{type(self).__name__} of {self._parts[:2]}{more}>"
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the passes that follow, for the draws and for every data set."""
         for part in self._parts:
             part.set_epoch(epoch)
 
@@ -160,21 +197,21 @@ class MixDataset(Streamed):
     def _is_even(self) -> bool:
         return any(part._is_even() for part in self._parts)
 
-    def _evened(self, even: Even) -> Self:
-        evened = copy.copy(self)
-        evened._parts = [part._evened(even) for part in self._parts]
-        return evened
+    def _with_even(self, even: Even) -> Self:
+        copied = copy.copy(self)
+        copied._parts = [part._with_even(even) for part in self._parts]
+        return copied
 
     def _epoch(self, earlier: Mapping[str, Any] | None) -> int:
         return self._parts[0]._epoch(earlier and earlier["readers"][0]) if self._parts else 0
 
-    def _reader(self, request: Request, state: Saved | None) -> sync.Reader[Any]:
-        parts, sharers = self._parts, request.sharers * len(self._parts)
+    def _reader(self, request: ReaderRequest, state: Saved | None) -> sync.Reader[Any]:
+        parts, shares = self._parts, request.memory_shares * len(self._parts)
         earlier = [None] * len(parts) if request.earlier is None else request.earlier["readers"]
         if len(earlier) != len(parts):
             raise StateError(f"the state is from a mix of {len(earlier)}, not {len(parts)}")
         readers = [
-            part._reader(request._replace(earlier=each, sharers=sharers), None)
+            part._reader(request._replace(earlier=each, memory_shares=shares), None)
             for part, each in zip(parts, earlier, strict=True)
         ]
         seed = self._seed + self._epoch(request.earlier)

@@ -12,22 +12,22 @@ from aioshard.arguments import whole_number
 from aioshard.plan.state import Saved, State
 from aioshard.protocols import BatchStrategy
 from aioshard.sync import Reader
-from aioshard.torch.board import Board
-from aioshard.torch.checkpoints import Note, Start, checked, noted, start_from
-from aioshard.torch.errors import CARRYING
-from aioshard.torch.seats import Ranking, Seat, in_worker, this_worker
+from aioshard.torch.checkpoints import LoaderInfo, PassStart, checked, start_from, with_loader_info
+from aioshard.torch.errors import FORWARD_ERRORS
+from aioshard.torch.ranks import RankResolver, WorkerRank, in_worker, this_worker
+from aioshard.torch.shared_state import SharedWorkerState
 
 BatchSize = int | BatchStrategy[Any, Any] | None
 
 
-class Request(NamedTuple):
+class ReaderRequest(NamedTuple):
     """What a data set's reader is made from."""
 
-    seat: Seat
+    who: WorkerRank
     endless: bool
     earlier: Mapping[str, Any] | None
-    """Any worker's state of the reader that is being resumed. It says which epoch that was."""
-    sharers: int = 1
+    """Any worker's state, if the pass resumes. It gives the epoch."""
+    memory_shares: int = 1
     """How many readers share the default `memory`."""
 
 
@@ -45,28 +45,28 @@ class _Pass:
             self.close()
             raise StopIteration
         self._opened = True
-        with CARRYING:
+        with FORWARD_ERRORS:
             item = next(self._items)
         self._given += 1
         return item
 
     def state(self) -> State:
         self._opened = True
-        with CARRYING:
+        with FORWARD_ERRORS:
             state = self._reader.state_dict()
         worker, workers = this_worker()
-        return noted(state, Note(workers, worker, self._given))
+        return with_loader_info(state, LoaderInfo(workers, worker, self._given))
 
     def close(self) -> None:
-        """An unopened reader holds nothing, and could no longer tell its state once closed."""
+        """Close the reader if it started. One that did not must stay able to give its state."""
         if self._opened:
             self._reader.close()
 
 
 class _Iterator:
-    """The data set keeps the pass for its state, so it is dropping this that ends the reading."""
+    """Iterates over a pass, and closes it when dropped. The data set keeps only the pass."""
 
-    def __init__(self, dataset: "Streamed") -> None:
+    def __init__(self, dataset: "IterableBase") -> None:
         self._dataset = dataset
         self._begin()
 
@@ -77,12 +77,12 @@ class _Iterator:
         return self._pass.next()
 
     def state_dict(self) -> State | None:
-        """`StatefulDataLoader` saves this too. Only outside workers can passes overlap."""
+        """This pass's state. In a worker passes never overlap, so the data set's is enough."""
         return None if in_worker() else self._pass.state()
 
     def load_state_dict(self, state: State) -> None:
         self._pass.close()
-        Streamed.load_state_dict(self._dataset, state)
+        IterableBase.load_state_dict(self._dataset, state)
         self._begin()
 
     def _begin(self) -> None:
@@ -91,20 +91,20 @@ class _Iterator:
 
 
 def _refused_pass() -> Iterator[Any]:
-    """It fails at its first item, since an error in `iter` would kill a persistent worker."""
+    """An iterator that fails at its first item. An error in `iter` kills a persistent worker."""
     yield from ()
     raise RuntimeError(
         "load_state_dict cannot reach persistent workers that are running; make a new loader"
     )
 
 
-class Streamed(IterableDataset):  # type: ignore[misc]
+class IterableBase(IterableDataset):  # type: ignore[misc]
     _kind: ClassVar[str]
-    """Of its reader's states."""
+    """The `kind` in its reader's states."""
 
     def __init__(
         self,
-        ranking: Ranking,
+        ranks: RankResolver,
         epoch: int,
         batch_size: BatchSize,
         batches_per_epoch: int | None,
@@ -112,8 +112,8 @@ class Streamed(IterableDataset):  # type: ignore[misc]
     ) -> None:
         if batches_per_epoch is not None:
             batches_per_epoch = whole_number("batches_per_epoch", batches_per_epoch, minimum=1)
-        self._ranking = ranking
-        self._board = Board(epoch)
+        self._ranks = ranks
+        self._shared = SharedWorkerState(epoch)
         self._batch_size = batch_size
         self._batches_per_epoch = batches_per_epoch
         self._saved = None if state is None else checked(self._kind, state)
@@ -121,12 +121,12 @@ class Streamed(IterableDataset):  # type: ignore[misc]
         self._current: _Pass | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """A generator reaches our `__iter__` only at its first item, yet its pass has begun."""
+        """Make a subclass's `__iter__` forget the last pass: a generator calls ours too late."""
         super().__init_subclass__(**options)
         if (iterate := cls.__dict__.get("__iter__")) is not None:
 
             @wraps(iterate)
-            def begin(self: Streamed) -> Any:
+            def begin(self: IterableBase) -> Any:
                 self._current = None
                 return iterate(self)
 
@@ -144,72 +144,93 @@ class Streamed(IterableDataset):  # type: ignore[misc]
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        return _refused_pass() if self._board.has_missed_state() else _Iterator(self)
+        return _refused_pass() if self._shared.has_missed_state() else _Iterator(self)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the passes that follow, in persistent workers too."""
-        self._board.set_epoch(whole_number("epoch", epoch, minimum=0))
+        """Choose the shuffled order of the passes that follow, in persistent workers too.
+
+        Raises:
+            ValueError: `epoch` is negative.
+
+        Example:
+            dataset.set_epoch(3)
+        """
+        self._shared.set_epoch(whole_number("epoch", epoch, minimum=0))
 
     def state_dict(self) -> State:
-        """What the latest pass has given in this process. `StatefulDataLoader` calls it."""
-        if self._board.is_read_elsewhere():
+        """The state of the latest pass in this process. `StatefulDataLoader` calls it.
+
+        Raises:
+            RuntimeError: A loader's workers read the data set. Ask the loader for its state.
+
+        Example:
+            state = dataset.state_dict()
+        """
+        if self._shared.is_read_by_workers():
             raise RuntimeError(
                 "a loader's workers read this data set, and only they know its state; "
                 "use the state_dict() of torchdata's StatefulDataLoader"
             )
         if self._current is not None and self._current.pid == os.getpid():
             return self._current.state()
-        coming = self._next_pass()
+        upcoming = self._next_pass()
         try:
-            return coming.state()
+            return upcoming.state()
         finally:
-            coming.close()
+            upcoming.close()
 
     def load_state_dict(self, state: Saved) -> None:
-        """The next pass goes on from this state, whatever `set_epoch` says."""
-        with CARRYING:
+        """Make the next pass resume from a state, or all ranks', whatever `set_epoch` says.
+
+        Raises:
+            StateError: The state is damaged, or is from another kind of data set.
+
+        Example:
+            dataset.load_state_dict(state)
+        """
+        with FORWARD_ERRORS:
             saved = checked(self._kind, state)
         if in_worker():
-            self._spend_state()
+            self._use_up_state()
         else:
-            self._board.announce_state()
+            self._shared.on_state_loaded()
         self._saved, self._saved_in_worker, self._current = saved, in_worker(), None
 
-    def _reader(self, request: Request, state: Saved | None) -> Reader[Any]:
+    def _reader(self, request: ReaderRequest, state: Saved | None) -> Reader[Any]:
         """An unopened reader."""
         raise NotImplementedError
 
     def _start_pass(self) -> _Pass:
         current = self._next_pass()
-        self._spend_state()
+        self._use_up_state()
         self._begin_pass()
         self._current = current
         return current
 
     def _begin_pass(self) -> None:
-        self._board.begin_pass()
+        self._shared.begin_pass()
 
     def _check_options(self) -> None:
-        """Making a reader checks them, and fetches nothing."""
-        self._pass_from(Start(self._ranking.seat()))
+        """Check the options by making a reader, which fetches nothing."""
+        self._pass_from(PassStart(self._ranks.current()))
 
-    def _spend_state(self) -> None:
-        if self._saved is not None and not self._saved_in_worker and self._board.is_unclaimed():
-            self._board.claim()
+    def _use_up_state(self) -> None:
+        if self._saved is not None and not self._saved_in_worker and self._shared.is_state_unused():
+            self._shared.mark_state_used()
         self._saved = None
 
     def _next_pass(self) -> _Pass:
-        seat, saved = self._ranking.seat(), self._saved
-        if saved is not None and not (self._saved_in_worker or self._board.is_unclaimed()):
+        who, saved = self._ranks.current(), self._saved
+        if saved is not None and not (self._saved_in_worker or self._shared.is_state_unused()):
             saved = None
-        elif isinstance(saved, Mapping) and seat.workers > 1 and not self._saved_in_worker:
-            saved = [saved]  # Every worker has this one, so it must be the whole run's.
-        with CARRYING:
-            return self._pass_from(Start(seat) if saved is None else start_from(saved, seat))
+        elif isinstance(saved, Mapping) and who.workers > 1 and not self._saved_in_worker:
+            saved = [saved]  # Every worker got this same state, so it must cover the whole run.
+        with FORWARD_ERRORS:
+            return self._pass_from(PassStart(who) if saved is None else start_from(saved, who))
 
-    def _pass_from(self, start: Start) -> _Pass:
-        seat, saved, given = start
+    def _pass_from(self, start: PassStart) -> _Pass:
+        who, saved, given = start
         earlier = saved if saved is None or isinstance(saved, Mapping) else saved[0]
         limit = self._batches_per_epoch
-        reader = self._reader(Request(seat, limit is not None, earlier), saved)
-        return _Pass(reader, self._batch_size, given, limit and seat.share(limit))
+        reader = self._reader(ReaderRequest(who, limit is not None, earlier), saved)
+        return _Pass(reader, self._batch_size, given, limit and who.share(limit))

@@ -31,6 +31,16 @@ NAMES = [
     "aioshard.sync:Client",
     *(f"aioshard.specs:{name}" for name in aioshard.specs.__all__),
 ]
+# Their examples need a loader or a cluster.
+FRAMEWORKS = [
+    "aioshard.torch:states",
+    *(f"aioshard.torch:{name}" for name in ("ShardDataset", "MixDataset", "TableDataset")),
+    *(
+        f"aioshard.torch:{kind}.{name}"
+        for kind in ("ShardDataset", "MixDataset")
+        for name in ("set_epoch", "state_dict", "load_state_dict")
+    ),
+]
 
 
 def find(name):
@@ -57,7 +67,7 @@ def example_of(thing):
     return textwrap.dedent(section(thing, "Example").partition("\n")[2])
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + FRAMEWORKS)
 def test_help_describes_exactly_the_options(name):
     thing = find(name)
     assert described(thing) == options_of(thing)
@@ -65,7 +75,7 @@ def test_help_describes_exactly_the_options(name):
     assert all(f"{option}=" in shown for option in options_of(thing))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + FRAMEWORKS)
 def test_help_has_errors_cancelling_and_an_example(name):
     thing = find(name)
     assert section(thing, "Raises") or name.endswith(("close", "abort"))
@@ -94,6 +104,15 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     code = compile(script, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     if (coroutine := eval(code, {"aioshard": aioshard})) is not None:
         asyncio.run(coroutine)
+
+
+def test_ray_describes_or_refuses_each_option_of_open():
+    read = find("aioshard.ray:read")
+    refused = set(re.findall(r"`(\w+)`", section(read, "Raises").splitlines()[1]))
+    assert described(read) == options_of(aioshard.open) - refused
+    for name in refused:
+        with pytest.raises(ValueError, match=f"cannot take {name}"):
+            read("a.txt", **{name: None})
 
 
 def test_the_package_works_without_docstrings(monkeypatch):
@@ -161,3 +180,21 @@ def test_a_repr_is_short_and_holds_no_secret(spec):
         shown += repr(module.Client(**options)) + repr(module.create(SIGNED, **options))
     assert "SECRET" not in shown
     assert len(shown) < 400
+
+
+def test_the_repr_of_a_torch_data_set(tmp_path, monkeypatch):
+    torch = load("aioshard.torch")
+    monkeypatch.chdir(tmp_path)
+    with sync.create("a@2.txt", index=True) as writer:
+        writer.write_many(["x", "y", "z"])
+    dataset = torch.ShardDataset("a@2.txt")
+    dataset.set_epoch(4)
+    assert repr(dataset) == "<ShardDataset 'a@2.txt' shards=2 epoch=4>"
+    mixed = torch.MixDataset([dataset] * 5, [1] * 5)
+    assert repr(mixed) == f"<MixDataset of [{dataset!r}, {dataset!r}] and 3 more>"
+    shown = repr(torch.TableDataset("a@2.txt"))
+    assert shown == "<TableDataset of <aioshard.sync.Table 'a@2.txt' open, 3 rows>>"
+    many = [aioshard.Shard(SIGNED, size=1)] * 10_000  # With sizes, they need no listing.
+    shown = repr(torch.ShardDataset(many, storage_options={"key": "k", "secret": "SECRET"}))
+    assert "SECRET" not in shown
+    assert len(shown) < 200

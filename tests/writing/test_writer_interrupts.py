@@ -15,6 +15,7 @@ import pytest
 
 import aioshard
 from aioshard import sync
+from tests.support import run_python
 
 # An exception may strike while a generator is finalized, or before a coroutine becomes a task.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -243,3 +244,25 @@ def test_threads_write_look_and_close_at_once(client, tmp_path, turn):
     kept = published(client, writer, options)
     for prefix, accepted in writing.items():
         assert [record for record in kept if record[0] == prefix] == accepted.result()
+
+
+def test_threads_of_a_forked_child_share_a_writer_that_had_not_started(tmp_path):
+    script = f"""
+        import os, time
+        from concurrent.futures import ThreadPoolExecutor
+        import aioshard
+
+        class SlowPath:  # So that both threads arrive while the writer reconnects.
+            def __fspath__(self):
+                time.sleep(0.1)
+                return {str(tmp_path / "a.txt")!r}
+
+        writer = aioshard.sync.Client().create(SlowPath())
+        if pid := os.fork():
+            raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(writer.write, "abcd"))
+        writer.close()
+    """
+    run_python(script)
+    assert sorted((tmp_path / "a.txt").read_text().split()) == list("abcd")

@@ -1,4 +1,4 @@
-"""An Arrow batch, as the namedtuples of NumPy columns that a batch reader gives."""
+"""Turns an Arrow batch into the namedtuples of NumPy columns that a batch reader gives."""
 
 from contextlib import suppress
 from importlib.util import find_spec
@@ -20,7 +20,7 @@ class ColumnMaker:
         if transform.func and not find_spec("pandas"):
             raise ImportError("a batch reader gives a transform DataFrames: pip install pandas")
         self._predicate, self._transform, self._parts = predicate, transform, parts
-        self._offers_frames = not needs_rows(predicate) and find_spec("pandas") is not None
+        self._tries_data_frame = not needs_rows(predicate) and find_spec("pandas") is not None
 
     def __call__(self, batch: Any) -> list[Any]:
         """A namedtuple for each part that has rows left."""
@@ -41,46 +41,46 @@ class ColumnMaker:
             return pa.concat_batches([batch[:0], *(batch[start:stop] for start, stop in runs)])
 
     def _mask(self, batch: Any) -> Any:
-        """Petastorm gives a predicate a DataFrame, or for a partition column one row's values.
+        """The predicate's answer for each row.
 
-        Nothing says which a predicate was written for, so it gets rows once a DataFrame fails.
+        Petastorm passes a DataFrame, or for a partition column one row's values, and a predicate
+        does not say which it expects. So it gets a DataFrame first, and rows once that fails.
         """
         failure = None
-        if self._offers_frames:
+        if self._tries_data_frame:
             try:
-                mask = self._predicate.do_include(_frame(batch))
+                mask = self._predicate.do_include(_data_frame(batch))
                 if np.shape(mask) == (len(batch),):
                     return np.asarray(mask, bool)
             except Exception as error:
                 failure = error
         names = batch.schema.names
-        rows = zip(*(_objects(name, batch[name]) for name in names), strict=True)
+        tuples = zip(*(_objects(name, batch[name]) for name in names), strict=True)
+        rows = (dict(zip(names, each, strict=True)) for each in tuples)
         try:
-            answers = [
-                bool(self._predicate.do_include(dict(zip(names, row, strict=True)))) for row in rows
-            ]
+            answers = [bool(self._predicate.do_include(values)) for values in rows]
         except Exception as error:
             raise error from failure or error.__cause__
-        self._offers_frames = False
+        self._tries_data_frame = False
         return np.array(answers, bool)
 
     def _converted(self, batch: Any) -> Any:
         transform = self._transform
         names = tuple(transform.schema.fields)
-        typed = {n: _in_its_type(batch[n], field) for n, field in transform.source.fields.items()}
+        typed = {n: _cast_numbers(batch[n], field) for n, field in transform.source.fields.items()}
         if transform.func is None:
             columns = [_from_arrow(name, typed[name]) for name in names]
         else:
-            frame = transform.apply(_frame(pa.table(typed), date_as_object=False))
-            columns = [_from_pandas(frame[name]) for name in names]
+            result = transform.apply(_data_frame(pa.table(typed), date_as_object=False))
+            columns = [_from_pandas(result[name]) for name in names]
         return row_type(names)._make(
             _as_declared(_dense(column), transform.edited.get(name))
             for name, column in zip(names, columns, strict=True)
         )
 
 
-def _in_its_type(column: Any, field: UnischemaField) -> Any:
-    """Spark has no unsigned numbers, so a Unischema's type often differs from the stored one."""
+def _cast_numbers(column: Any, field: UnischemaField) -> Any:
+    """Cast numbers to the Unischema's type, which may be unsigned where Spark's is not."""
     is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
     if is_number and field.codec in (None, "ScalarCodec"):
         dtype = np.dtype(field.numpy_dtype)
@@ -97,7 +97,7 @@ def _from_arrow(name: str, column: Any) -> Any:
         return _objects(name, column)
 
 
-def _frame(table: Any, **options: bool) -> Any:
+def _data_frame(table: Any, **options: bool) -> Any:
     with suppress(*_UNCONVERTIBLE):
         return table.to_pandas(**options)
     import pandas as pd

@@ -1,4 +1,4 @@
-"""Puts a reader together from the core's."""
+"""Builds a Petastorm or pycarbon reader on top of `aioshard.sync.open`."""
 
 import os
 import shutil
@@ -7,14 +7,15 @@ import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import aioshard
 from aioshard.compat._readers import predicates
-from aioshard.compat._readers.barren import BarrenGuard
+from aioshard.compat._readers.batches import BatchIterator
 from aioshard.compat._readers.columns import ColumnMaker
 from aioshard.compat._readers.options import Options
-from aioshard.compat._readers.reader import Flattened, Pass, Reader
+from aioshard.compat._readers.reader import Pass, Reader
 from aioshard.compat._readers.rows import row_filter, row_maker
 from aioshard.compat._readers.schema import Unischema, declared_name, from_arrow
 from aioshard.compat._readers.transform import Transform
@@ -23,7 +24,7 @@ _ARRAY_CODECS = ("NdarrayCodec", "CompressedNdarrayCodec", "CompressedImageCodec
 
 
 def open_reader(url: Any, options: Options, *, batched: bool, mismatch: Exception) -> Reader:
-    """`mismatch` is raised, or is the warning, if the other kind of reader suits the data."""
+    """Make a row or batch reader. If the data suits the other kind, raise or warn `mismatch`."""
     urls = url if isinstance(url, list) else [url]
     if not urls or not all(each and isinstance(each, str | os.PathLike) for each in urls):
         raise ValueError("dataset_url must be a string or a path, or a list of them")
@@ -50,19 +51,20 @@ def open_reader(url: Any, options: Options, *, batched: bool, mismatch: Exceptio
         tested = sorted(predicate.get_fields()) if predicate else []
         columns = list(dict.fromkeys([*chosen.fields, *tested]))
         arguments: dict[str, Any] = {**options.order(), "columns": columns}
-        # Only the core decodes arrays, so it also tests them for a batch reader.
+        # Arrays are decoded only in rows, so a predicate on them runs as `where`.
         if tested and (not batched or any(whole.fields[n].codec in _ARRAY_CODECS for n in tested)):
             arguments["where"], predicate = row_filter(predicate), None
-        draw: Callable[[Any], Any] = iter
+        iterate: Callable[[Any], Any] = iter
         if batched:
-            draw = _batches(predicate, transform, options, is_cut="shuffle_parts" in arguments)
+            parts = 1 if "shuffle_parts" in arguments else options.shuffle_row_drop_partitions
+            iterate = partial(BatchIterator, ColumnMaker(predicate, transform, parts), options)
         else:
             arguments["transform"] = row_maker(transform, is_decoded=is_decoded)
 
         def start(resets: int) -> Pass:
             epoch = resets * (options.num_epochs or 0) if options.shuffle else 0
             core = client.open(shards, start_epoch=epoch, **arguments)
-            return core, draw(core)
+            return core, iterate(core)
 
         return Reader(transform.schema, start, owned.pop_all(), batched=batched)
 
@@ -76,19 +78,6 @@ def _predicate(options: Options, schema: Unischema) -> Any:
     for part in parts:
         schema.require(part.get_fields(), "the predicate")
     return predicates.in_reduce(parts, all) if len(parts) > 1 else next(iter(parts), None)
-
-
-def _batches(
-    predicate: Any, transform: Transform, options: Options, *, is_cut: bool
-) -> Callable[[Any], Flattened]:
-    make = ColumnMaker(predicate, transform, 1 if is_cut else options.shuffle_row_drop_partitions)
-    threads = 1 if options.reader_pool_type == "dummy" else options.workers_count
-
-    def draw(core: Any) -> Flattened:
-        batches = core.batches(aioshard.AsArrow(None))
-        return Flattened(batches.map(make, threads), BarrenGuard(core, options))
-
-    return draw
 
 
 def _cache(options: Options, owned: ExitStack) -> aioshard.Cache | None:

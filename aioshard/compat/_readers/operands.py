@@ -1,6 +1,6 @@
-"""Brings a filter's operands and a field's values to one type.
+"""Converts a filter's operands and a field's values to one type, so that they compare.
 
-A partition's folder holds only text, so a program cannot be expected to know its column's type.
+A partition's folder name is only text, so a program cannot be expected to know its column's type.
 """
 
 from collections.abc import Callable, Collection, Iterable
@@ -13,7 +13,7 @@ from uuid import UUID
 import numpy as np
 
 _BOOLEANS = {"false": False, "true": True}
-_UNFIT = (ValueError, TypeError, ArithmeticError)
+_CONVERSION_ERRORS = (ValueError, TypeError, ArithmeticError)
 
 
 class _Zoned:
@@ -27,12 +27,12 @@ class Operands:
         self._kinds = list(dict.fromkeys(map(_kind, self._given)))
         self._by_kind: dict[type, Collection[Any]] = {}
 
-    def facing(self, value: Any) -> list[tuple[Any, Collection[Any]]]:
-        """Each reading of the value, with the operands that it can be compared with."""
-        readings = [value := _plain(value)]
+    def comparable_with(self, value: Any) -> list[tuple[Any, Collection[Any]]]:
+        """Each interpretation of `value`, with the operands converted to the same type."""
+        candidates = [value := _plain(value)]
         if isinstance(value, str):
-            readings = _converted((value, kind) for kind in self._kinds)
-        pairs = [(each, found) for each in readings if (found := self._as(_kind(each)))]
+            candidates = _converted((value, kind) for kind in self._kinds)
+        pairs = [(each, found) for each in candidates if (found := self._as(_kind(each)))]
         if self._given and not pairs:
             raise ValueError(
                 f"the field {self._field!r} holds {value!r}, which cannot be compared with "
@@ -69,10 +69,10 @@ def _kind(value: Any) -> type:
 
 
 def _converted(pairs: Iterable[tuple[Any, type]]) -> list[Any]:
-    """Those of the values that can take the kind beside them."""
+    """Each value converted to the kind beside it, leaving out those that cannot be."""
     found = []
     for value, kind in pairs:
-        with suppress(*_UNFIT):
+        with suppress(*_CONVERSION_ERRORS):
             found.append(_convert(value, kind))
     return found
 
@@ -91,7 +91,7 @@ def _convert(value: Any, kind: type) -> Any:
 
 
 def _exact(value: Any) -> Any:
-    """0.1 means the decimal that was written, not the float nearest to it."""
+    """A number as an `int` or `Decimal`. 0.1 means that decimal, not the nearest float."""
     if isinstance(value, str):
         return _BOOLEANS[value.lower()] if value.lower() in _BOOLEANS else Decimal(value)
     if isinstance(value, float | np.floating):

@@ -1,4 +1,4 @@
-"""The options of all four readers, checked at the call and put in the core's terms."""
+"""The options of all four readers: checks them, and translates them for `aioshard.open`."""
 
 import os
 import secrets
@@ -48,7 +48,7 @@ class Options:
     storage_options: Mapping[str, Any] | None = None
 
     workers_count: int = 10
-    # These tune machinery that the core does not have.
+    # Checked, but without effect, except that the pool type "dummy" means one thread.
     reader_pool_type: str = "thread"
     results_queue_size: int = 50
     cache_row_size_estimate: int | None = None
@@ -65,7 +65,7 @@ class Options:
         for name, advice in _NOT_OFFERED.items():
             if given.pop(name, None) not in (None, {}):
                 raise NotImplementedError(f"{name} is not offered; {advice}")
-        # Each reader passes its own name for it, by default true, so any false one is the caller's.
+        # These are aliases that default to true, so a false one was given by the caller.
         flags = {name: given.pop(name) for name in _SHUFFLE_NAMES if name in given}
         for name, flag in flags.items():
             one_of(name, flag, (True, False))

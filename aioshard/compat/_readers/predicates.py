@@ -16,7 +16,7 @@ Values = Mapping[str, Any]
 
 class PredicateBase(ABC):
     _needs_rows = False
-    """It makes no sense of whole columns, so a batch reader never offers it a DataFrame."""
+    """If true, a batch reader passes it one row at a time, and never a DataFrame."""
 
     @abstractmethod
     def get_fields(self) -> set[str]:
@@ -46,7 +46,7 @@ class _OnOneField(PredicateBase):
 
 
 class in_set(_OnOneField):
-    """The field's value is one of these."""
+    """Keeps the rows whose field has one of these values."""
 
     def __init__(self, inclusion_values: Iterable[Any], predicate_field: str) -> None:
         self._wanted, self._field = set(inclusion_values), predicate_field
@@ -55,11 +55,11 @@ class in_set(_OnOneField):
     def do_include(self, values: Values) -> bool:
         if (value := values[self._field]) is None:
             return None in self._wanted
-        return any(each in wanted for each, wanted in self._operands.facing(value))
+        return any(each in wanted for each, wanted in self._operands.comparable_with(value))
 
 
 class in_intersection(_OnOneField):
-    """The field's array holds at least one of these."""
+    """Keeps the rows whose array field holds at least one of these values."""
 
     def __init__(self, inclusion_values: Iterable[Any], _predicate_field: str) -> None:
         self._wanted, self._field = set(inclusion_values), _predicate_field
@@ -73,7 +73,7 @@ class in_intersection(_OnOneField):
 
 
 class in_pseudorandom_split(_OnOneField):
-    """One of several parts, of about these fractions. Petastorm splits the values the same way."""
+    """Keeps one of several parts of about these fractions, split by hash as in Petastorm."""
 
     def __init__(self, fraction_list: Sequence[float], subset_index: int, predicate_field: str):
         if not 0 <= subset_index < len(fraction_list):
@@ -92,7 +92,7 @@ class in_pseudorandom_split(_OnOneField):
 
 
 class in_lambda(PredicateBase):
-    """A function of these fields' values, followed by `state_arg` unless that is `None`."""
+    """Keeps the rows that a function accepts. It gets the fields' values, then any `state_arg`."""
 
     def __init__(
         self, predicate_fields: list[str], predicate_func: Callable[..., Any], state_arg: Any = None
@@ -110,7 +110,7 @@ class in_lambda(PredicateBase):
 
 
 class in_reduce(PredicateBase):
-    """A function, such as `all` or `any`, of the list of these predicates' answers."""
+    """Combines predicates by a function, such as `all` or `any`, of the list of their answers."""
 
     def __init__(self, predicate_list: Iterable[Any], reduce_func: Callable[[list[Any]], Any]):
         self._parts, self._reduce = list(map(checked, predicate_list)), reduce_func
@@ -124,7 +124,7 @@ class in_reduce(PredicateBase):
 
 
 class in_negate(in_reduce):
-    """The rows that a predicate leaves out."""
+    """Keeps the rows that a predicate leaves out."""
 
     def __init__(self, predicate: Any) -> None:
         super().__init__([predicate], _opposite)
@@ -162,7 +162,7 @@ class _Comparison(_OnOneField):
     def do_include(self, values: Values) -> bool:
         if (value := values[self._field]) is None:
             return False
-        pairs = self._operands.facing(value)
+        pairs = self._operands.comparable_with(value)
         if self._sign in _MEMBERSHIPS:
             return any(each in choices for each, choices in pairs) == (self._sign == "in")
         ((value, (operand,)),) = pairs

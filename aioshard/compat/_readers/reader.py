@@ -1,18 +1,16 @@
-"""The reader that the factories give."""
+"""The reader that `make_reader` and its relatives return."""
 
 import dataclasses
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, Self
 
 import aioshard
-from aioshard.compat._readers.barren import BarrenGuard
 from aioshard.compat._readers.schema import Unischema
 
 Pass = tuple[aioshard.sync.Reader[Any], Iterator[Any]]
-"""A reader of the core, and what we draw from it."""
+"""An aioshard reader, and the iterator of namedtuples over it."""
 
 
 class NoDataAvailableError(RuntimeError):
@@ -74,30 +72,11 @@ class Reader:
         self._owned.close()
 
     def join(self) -> None:
-        """Nothing is left to wait for once `stop` has returned."""
+        """Does nothing: `stop` has already waited for everything."""
 
     cleanup = exit = stop
 
     @property
     def diagnostics(self) -> dict[str, Any]:
-        """The core's `stats` since the last `reset`."""
+        """The `stats` of aioshard's reader since the last `reset`."""
         return dataclasses.asdict(self._core.stats)
-
-
-class Flattened:
-    """Unlike a generator or `chain`, it does not seem to have ended after an error."""
-
-    def __init__(self, lists: Iterator[list[Any]], guard: BarrenGuard) -> None:
-        self._lists, self._guard = lists, guard
-        self._ready: deque[Any] = deque()
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        while not self._ready:
-            self._ready.extend(next(self._lists))
-            if not self._ready:
-                self._guard.dropped()
-        self._guard.kept()
-        return self._ready.popleft()

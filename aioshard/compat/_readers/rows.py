@@ -1,4 +1,4 @@
-"""A record, as the namedtuple that a row reader gives."""
+"""Turns a record into the namedtuple that a row reader gives."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +17,7 @@ def row_filter(predicate: Any) -> Callable[[Record], Any]:
 
 
 def row_maker(transform: Transform, *, is_decoded: bool) -> Callable[[Record], Any]:
-    """Without a Unischema the core gives Python's values, so numbers are cast here."""
+    """A function from record to row. Without a Unischema, it casts numbers to NumPy's types."""
     source, names = transform.source.fields, tuple(transform.schema.fields)
     make = row_type(names)._make
     numbers = {

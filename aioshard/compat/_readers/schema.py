@@ -7,12 +7,13 @@ from collections import OrderedDict, namedtuple
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 
 _NUMPY_TYPES = {kind.__name__: kind for kind in np.sctypeDict.values()} | {"bool_": np.bool_}
+_NO_NGRAM = "NGram is not offered; read the rows unshuffled, and make the windows from them"
 
 
 class UnischemaField(NamedTuple):
@@ -25,20 +26,14 @@ class UnischemaField(NamedTuple):
 
 
 class NGram:
-    """Not offered."""
+    """Petastorm's `NGram`, only for imports. Making one raises `NotImplementedError`."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        _refuse_ngram()
-
-
-def _refuse_ngram() -> NoReturn:
-    raise NotImplementedError(
-        "NGram is not offered; read the rows unshuffled, and make the windows from them"
-    )
+        raise NotImplementedError(_NO_NGRAM)
 
 
 class Unischema:
-    """Each field is also an attribute."""
+    """The fields of a reader's rows. Each is also an attribute."""
 
     def __init__(self, name: str, fields: Iterable[UnischemaField]) -> None:
         self._name = name
@@ -60,9 +55,9 @@ class Unischema:
         return row_type(tuple(self.fields))._make(map(values.get, self.fields))
 
     def create_schema_view(self, fields: Any) -> "Unischema":
-        """Objects with a `name` in the order given, then the fields that a pattern begins."""
+        """A schema of some fields: those given as objects, in order, then those that match."""
         if type(fields).__name__ == "NGram":
-            _refuse_ngram()
+            raise NotImplementedError(_NO_NGRAM)
         if not isinstance(fields, Iterable):
             raise ValueError(f"schema_fields must be a list of fields or patterns, not {fields!r}")
         names, patterns = [], []
@@ -81,11 +76,11 @@ class Unischema:
             raise RuntimeError(f"No fields match schema_fields; there are {', '.join(self.fields)}")
         return Unischema(f"{self._name}_view", map(self.fields.__getitem__, names))
 
-    def require(self, names: Iterable[str], asker: str) -> None:
+    def require(self, names: Iterable[str], option: str) -> None:
         for name in names:
             if name not in self.fields:
                 known = ", ".join(self.fields)
-                raise ValueError(f"{asker} names the field {name!r}, but there are only {known}")
+                raise ValueError(f"{option} names the field {name!r}, but there are only {known}")
 
 
 def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -98,7 +93,7 @@ def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
 @lru_cache(maxsize=128)
 def row_type(names: tuple[str, ...]) -> Any:
     made = cast(Any, namedtuple("Row", names, rename=True))
-    # No module holds the class, and loader workers pickle their rows.
+    # Loader workers pickle their rows, and pickle cannot import this class by name.
     made.__reduce__ = lambda row: (_row, (names, tuple(row)))
     return made
 

@@ -29,7 +29,7 @@ class TransformSpec:
 
 
 class Transform:
-    """A spec, applied to the schema of one reader."""
+    """A `TransformSpec`, applied to the schema of one reader."""
 
     def __init__(self, spec: TransformSpec | None, source: Unischema) -> None:
         self.source = self.schema = source

@@ -1,4 +1,4 @@
-"""Listed files under names that start as the caller's pattern does."""
+"""Names listed files the way that the caller's pattern was written."""
 
 import re
 from collections.abc import Iterable
@@ -10,8 +10,8 @@ from aioshard.specs.origins import folder_of, is_local
 _PATTERN_STARTS = re.compile(r"[*?\[{]")
 
 
-def as_spelled(pattern: str, shards: Iterable[Shard]) -> list[str]:
-    """A listing makes local paths absolute; a relative pattern is to give relative names."""
+def names_as_written(pattern: str, shards: Iterable[Shard]) -> list[str]:
+    """The shards' names, which are relative if the pattern is. A listing makes them absolute."""
     if not is_local(pattern):
         return [shard.url for shard in shards]
     written = folder_of(_PATTERN_STARTS.split(pattern)[0])

@@ -1,4 +1,4 @@
-"""Which rank and which loader worker this process is."""
+"""Finds this process's rank and its number among the loader's workers."""
 
 from typing import Any, NamedTuple
 
@@ -8,8 +8,8 @@ from torch.utils.data import get_worker_info
 from aioshard.arguments import whole_number
 
 
-class Seat(NamedTuple):
-    """A loader without workers counts as one worker."""
+class WorkerRank(NamedTuple):
+    """A process's rank and worker number. A loader without workers counts as one worker."""
 
     rank: int
     ranks: int
@@ -17,7 +17,7 @@ class Seat(NamedTuple):
     workers: int
 
     def share(self, count: int) -> int:
-        """This worker's part of things that are dealt in turn among the rank's workers."""
+        """How many of `count` items fall to this worker, if the workers take turns."""
         return len(range(self.worker, count, self.workers))
 
 
@@ -30,10 +30,10 @@ def this_worker() -> tuple[int, int]:
     return (0, 1) if worker is None else (worker.id, worker.num_workers)
 
 
-class Ranking:
-    """What the caller gave stands in place of what `torch.distributed` says, never on top of it.
+class RankResolver:
+    """Gives the caller's `rank` and `world_size`, or else those of `torch.distributed`.
 
-    It looks each time, since the process group may start after the data set is made.
+    It asks again each time, since the process group may start after the data set is made.
     """
 
     def __init__(self, rank: int | None, world_size: int | None) -> None:
@@ -41,14 +41,14 @@ class Ranking:
             None if rank is None else whole_number("rank", rank, minimum=0),
             None if world_size is None else whole_number("world_size", world_size, minimum=1),
         )
-        self._carried: tuple[int, int] | None = None
-        self.seat()
+        self._parent_group: tuple[int, int] | None = None
+        self.current()
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned worker is in no process group.
-        return self.__dict__ | {"_carried": self._group()}
+        # A spawned worker is in no process group, so it takes its parent's rank along.
+        return self.__dict__ | {"_parent_group": self._group()}
 
-    def seat(self) -> Seat:
+    def current(self) -> WorkerRank:
         rank, ranks = self.given
         group = self._group()
         if ranks is None:
@@ -62,9 +62,9 @@ class Ranking:
             rank = group[0] if group and ranks > 1 else 0
         if rank >= ranks:
             raise ValueError(f"rank must be below world_size ({ranks}), not {rank}")
-        return Seat(rank, ranks, *this_worker())
+        return WorkerRank(rank, ranks, *this_worker())
 
     def _group(self) -> tuple[int, int] | None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
-        return self._carried
+        return self._parent_group

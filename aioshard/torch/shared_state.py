@@ -1,7 +1,7 @@
-"""What a data set and the copies of it in its loader's workers tell each other.
+"""State that a data set shares with its copies in a loader's workers.
 
-It lies in shared memory, which survives both fork and spawn. Any copy that is not a worker's takes
-a board of its own before it has workers, so ranks that were handed one data set never meet here.
+It is a tensor in shared memory, which survives both fork and spawn. A copy outside a worker makes
+its own tensor before it starts workers, so ranks that were given one data set share nothing.
 """
 
 import os
@@ -10,24 +10,24 @@ from typing import Any
 
 import torch
 
-from aioshard.torch.seats import in_worker, this_worker
+from aioshard.torch.ranks import in_worker, this_worker
 
-# After these cells, each worker has one: the size of its crew, once it has taken the saved state.
-_EPOCH, _LOADS, _READ_BY_WORKERS, _FIRST_CLAIM = range(4)
+# The tensor's cells. A worker's cell is 0 until it uses the saved state, and then `num_workers`.
+_EPOCH, _LOADS, _READ_BY_WORKERS, _FIRST_WORKER = range(4)
 _MOST_WORKERS = 1024
 
-_boards: weakref.WeakSet["Board"] = weakref.WeakSet()
+_instances: weakref.WeakSet["SharedWorkerState"] = weakref.WeakSet()
 
 
-class Board:
+class SharedWorkerState:
     def __init__(self, epoch: int) -> None:
-        self._shared = torch.zeros(_FIRST_CLAIM + _MOST_WORKERS, dtype=torch.int64, device="cpu")
+        self._tensor = torch.zeros(_FIRST_WORKER + _MOST_WORKERS, dtype=torch.int64, device="cpu")
         self._owner: int | None = None
         self._last_reader: int | None = None
         self._set_by_worker = False
         self._loads = 0
         self.set_epoch(epoch)
-        _boards.add(self)
+        _instances.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
         self._cells()
@@ -35,7 +35,7 @@ class Board:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        _boards.add(self)
+        _instances.add(self)
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch, self._set_by_worker = epoch, in_worker()
@@ -43,37 +43,37 @@ class Board:
             self._cells()[_EPOCH] = epoch
 
     def epoch(self) -> int:
-        """A new worker keeps what it was started with, however long it took to start."""
+        """The epoch that a worker was started with. A persistent one then follows `set_epoch`."""
         if self._is_persistent() and not self._set_by_worker:
-            self._epoch = int(self._shared[_EPOCH])
+            self._epoch = int(self._tensor[_EPOCH])
         return self._epoch
 
     def begin_pass(self) -> None:
         self._last_reader = os.getpid()
         self._cells()[_READ_BY_WORKERS] = in_worker()
 
-    def is_read_elsewhere(self) -> bool:
+    def is_read_by_workers(self) -> bool:
         return not in_worker() and bool(self._cells()[_READ_BY_WORKERS])
 
-    def is_unclaimed(self) -> bool:
-        """Whether this worker belongs to the first pass since the state was saved here."""
+    def is_state_unused(self) -> bool:
+        """Whether this worker is in the first pass since the state was loaded."""
         worker, workers = this_worker()
-        claims = self._cells()[_FIRST_CLAIM:].tolist()
-        return not claims[worker] and set(claims) <= {0, workers}
+        used = self._cells()[_FIRST_WORKER:].tolist()
+        return not used[worker] and set(used) <= {0, workers}
 
-    def claim(self) -> None:
+    def mark_state_used(self) -> None:
         worker, workers = this_worker()
-        self._cells()[_FIRST_CLAIM + worker] = workers
+        self._cells()[_FIRST_WORKER + worker] = workers
 
-    def announce_state(self) -> None:
+    def on_state_loaded(self) -> None:
         self._loads += 1
         self._cells()[_LOADS] = self._loads
         self._cells()[_READ_BY_WORKERS:] = 0
 
     def has_missed_state(self) -> bool:
-        """Whether a state awaits this pass that was loaded after this worker had got its copy."""
-        is_stale = self._is_persistent() and int(self._shared[_LOADS]) != self._loads
-        return is_stale and self.is_unclaimed()
+        """Whether this pass should resume from a state that was loaded after the worker began."""
+        is_stale = self._is_persistent() and int(self._tensor[_LOADS]) != self._loads
+        return is_stale and self.is_state_unused()
 
     def _is_persistent(self) -> bool:
         return in_worker() and self._last_reader == os.getpid()
@@ -81,14 +81,14 @@ class Board:
     def _cells(self) -> Any:
         if self._owner != os.getpid() and not in_worker():
             with torch.inference_mode(False):  # Or it could never be written to outside that mode.
-                self._shared = self._shared.clone().share_memory_()
+                self._tensor = self._tensor.clone().share_memory_()
             self._owner = os.getpid()
-        return self._shared
+        return self._tensor
 
 
 def _before_fork() -> None:
-    for board in list(_boards):
-        board._cells()
+    for state in list(_instances):
+        state._cells()
 
 
 if hasattr(os, "register_at_fork"):
