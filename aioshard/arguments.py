@@ -30,7 +30,7 @@ def byte_size(name: str, value: Size) -> int:
 
 
 class WrongNumberError(TypeError, ValueError):
-    """Something that is no number: callers expect either base, so it is both."""
+    """An argument that is not a number. Callers may catch either base class."""
 
 
 def whole_number(name: str, value: Any, *, minimum: int | None = None) -> int:
@@ -56,6 +56,6 @@ def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
 
 
 def public(cls: C) -> C:
-    """Tracebacks and pickles then show the path under `aioshard`, which is the one that stays."""
+    """Set `__module__` to `aioshard`, so that tracebacks and pickles use the public path."""
     cls.__module__ = "aioshard"
     return cls

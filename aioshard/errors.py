@@ -1,13 +1,13 @@
 """The errors, arranged by what a caller can do about them.
 
 AioshardError
-├── SpecError          mend the spec, the format or the installation
+├── SpecError          fix the spec, the format or the installation
 ├── NotFoundError      ┐
 ├── AccessError        ├ the store says so
 ├── ExistsError        ┘
 ├── UnavailableError   try again later
 ├── ChangedError       list again
-├── CorruptError       mend the file, or skip
+├── CorruptError       fix the file, or skip
 ├── LimitError         raise the limit
 └── StateError         start afresh, or use the data and options of the saved run
 """
@@ -64,7 +64,7 @@ class ExistsError(AioshardError, FileExistsError):
 
 @public
 class UnavailableError(AioshardError, OSError):
-    """A passing failure. Sources raise it, and callers see it when the retries run out.
+    """A temporary failure. Sources raise it, and callers see it when the retries run out.
 
     A source sets `throttled` when the store asks for fewer requests, and `retry_after` to the
     seconds that the store asks us to wait.
@@ -125,7 +125,7 @@ def not_a_target(url: str) -> SpecError:
 
 
 class MissingExtraError(SpecError, ModuleNotFoundError):
-    """For the import of a module of ours, which users guard with `except ImportError`."""
+    """Raised on importing an optional module of ours, so `except ImportError` catches it."""
 
 
 def missing_extra(extra: str, url: str | None = None) -> SpecError:

@@ -7,7 +7,7 @@ from aioshard.arguments import public
 from aioshard.errors import ChangedError
 from aioshard.urls import base_name, redact
 
-MAX_SIZE = 10**18 - 1  # The most that we believe of a listing or a manifest.
+MAX_SIZE = 10**18 - 1  # The largest size accepted from a listing or a manifest.
 
 _set = object.__setattr__
 
@@ -57,13 +57,13 @@ class Shard:
 
 
 class UnpinnedShard(Shard):
-    """A private copy of a shard that came without a version. It adopts the first one it meets."""
+    """A copy of a shard without a version. `check_unchanged` sets the first version it sees."""
 
     __slots__ = ()
 
 
 def pinned(shard: Shard) -> Shard:
-    """The shard, or a copy of it, whose reads all meet one version."""
+    """The shard, or a copy of it, such that all its reads must see the same version."""
     if shard.version is not None:
         return shard
     return UnpinnedShard(shard.url, size=shard.size, name=shard.name, seekable=shard.seekable)

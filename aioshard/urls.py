@@ -1,4 +1,4 @@
-"""URLs as text. Only HTTP URLs have a query or escapes: elsewhere `?`, `#` and `%` are letters."""
+"""URLs as text. Only HTTP URLs have a query or escapes: elsewhere `?`, `#` and `%` are literal."""
 
 import re
 

@@ -4,19 +4,19 @@ from typing import Protocol
 
 from aioshard.arguments import KIB
 
-_BESIDE = 768 * KIB  # The blocks that a reader holds outside its read-ahead, when that is small.
-_FEW = 8  # Readers whose blocks are too little to matter.
+_OVERHEAD = 768 * KIB  # Bytes that a reader holds outside its read-ahead, if that is small.
+_FEW_READERS = 8  # Up to this many readers, that overhead is ignored.
 
 
 class Holder(Protocol):
     held: int
 
     def give_back(self, size: int, /) -> None:
-        """Drop about this much of what is needed last."""
+        """Free about `size` bytes, starting with those that are needed last."""
 
 
 class Budget:
-    """A reader may use what others leave free, and loses it when they need their equal share."""
+    """Divides memory among readers. One may borrow what is free, until others need their share."""
 
     def __init__(self, size: int) -> None:
         self._size = self._free = size
@@ -33,9 +33,9 @@ class Budget:
         self._divide()
 
     def _divide(self) -> None:
-        """What many readers hold beside the budget would add up, so it comes out of it."""
+        """Set the equal share, after reserving the overhead of readers beyond the first few."""
         count = max(1, len(self._holders))
-        reserved = min(self._size * 3 // 4, _BESIDE * max(0, count - _FEW))
+        reserved = min(self._size * 3 // 4, _OVERHEAD * max(0, count - _FEW_READERS))
         self._free -= reserved - self._reserved
         self._reserved, self.share = reserved, (self._size - reserved) // count
 
@@ -46,6 +46,6 @@ class Budget:
         return self._free >= size
 
     def charge(self, holder: Holder, size: int) -> None:
-        """Count bytes in, or out if negative. What a caller waits for may overdraw."""
+        """Change what a holder uses. Data that a caller awaits may exceed the budget."""
         holder.held += size
         self._free -= size

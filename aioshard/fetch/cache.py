@@ -1,4 +1,4 @@
-"""The block cache as a client uses it: what blocks are called, and finding and keeping them."""
+"""The cache as a client uses it: naming, finding and storing cache blocks."""
 
 import asyncio
 import hashlib
@@ -17,7 +17,7 @@ from aioshard.urls import redact, split_query
 
 _log = logging.getLogger("aioshard")
 
-# Both sizes are part of the cache's format. Streams use large blocks, and tables small ones.
+# Both sizes are part of the cache's format. Streams use large cache blocks, and tables small ones.
 LARGE_BLOCK = 1 * MIB
 SMALL_BLOCK = 32 * KIB
 
@@ -35,7 +35,14 @@ _SAS = re.compile(r"sig|s[eiprstv]|s(?:ip|pr|rt|dd|es|cid|[au]u?oid)|sk(?:[estv]
 @public
 @dataclass(frozen=True, slots=True)
 class Cache:
-    """A folder for blocks of remote shards, which processes may share."""
+    """A cache on disk for remote shards, which processes may share.
+
+        aioshard.open(spec, cache=Cache("~/.cache/shards", max_size="50GiB"))
+
+    `folder` is made if it is missing. Beyond `max_size`, in bytes or as text, cache blocks are
+    evicted at random. Only shards with a version and a size are cached. An empty `folder` or a bad
+    size is a `ValueError`. If the folder cannot be written, reading goes on with one warning.
+    """
 
     folder: str | os.PathLike[str]
     max_size: Size = "10GiB"
@@ -46,12 +53,12 @@ class Cache:
         byte_size("max_size", self.max_size)
 
 
-class Blocks:
-    """The names of one version of one shard's blocks."""
+class BlockNames:
+    """Computes the file names of the cache blocks of one version of one shard."""
 
     def __init__(self, store: str, shard: Shard) -> None:
         address, query = split_query(shard.url)
-        # What is left of the query may choose the object, so it is part of the name.
+        # Signatures expire, and are left out. Other parameters may select the object, and count.
         pairs = query[1:].split("&")
         signing = _SAS if any(pair.startswith("sig=") for pair in pairs) else _SIGNING
         kept = [pair for pair in pairs if not signing.fullmatch(pair.partition("=")[0])]
@@ -69,7 +76,7 @@ class Blocks:
 
 
 class Lookup(NamedTuple):
-    """From one offset on: the blocks that are there, or else those that we are to fetch."""
+    """The consecutive cache blocks found from an offset on, or else those claimed for fetching."""
 
     found: list[tuple[int, bytes]]
     claimed: list[str]
@@ -89,7 +96,7 @@ class BlockCache:
         self._readable = self._writable = True
         self._problems: dict[None, object] = {}
 
-    async def look_up(self, blocks: Blocks, start: int, stop: int, block_size: int) -> Lookup:
+    async def look_up(self, blocks: BlockNames, start: int, stop: int, block_size: int) -> Lookup:
         job = self._threads.submit(self._look_up, blocks, start, stop, block_size)
         self._lookups.add(job)
         job.add_done_callback(self._lookups.discard)
@@ -100,7 +107,7 @@ class BlockCache:
             raise
 
     def keep(self, name: str, parts: list[bytes], *, claimed: bool) -> Future[None] | None:
-        """Write a block in the background."""
+        """Write a cache block in the background. Skipped if the disk fails or falls behind."""
         if not self._writable or sum(self._writes.copy().values()) > _MOST_UNWRITTEN:
             self.release([name] if claimed else [])
             return None
@@ -122,7 +129,7 @@ class BlockCache:
         if not job.cancelled() and job.exception() is None:
             self.release(job.result().claimed)
 
-    def _look_up(self, blocks: Blocks, start: int, stop: int, block_size: int) -> Lookup:
+    def _look_up(self, blocks: BlockNames, start: int, stop: int, block_size: int) -> Lookup:
         if not self._prepared:
             self._prepare()
         found: list[tuple[int, bytes]] = []
@@ -139,13 +146,13 @@ class BlockCache:
             if (claimed and self._folder.has(name)) or not self._folder.claim(name):
                 break
             claimed.append(name)
-        # Another process may have finished the first block just before we claimed it.
+        # Another process may have finished the first cache block just before we claimed it.
         if claimed and (hit := self._read(blocks, start, block_size)):
             self.release(claimed)
             return Lookup([hit], [])
         return Lookup([], claimed)
 
-    def _read(self, blocks: Blocks, at: int, block_size: int) -> tuple[int, bytes] | None:
+    def _read(self, blocks: BlockNames, at: int, block_size: int) -> tuple[int, bytes] | None:
         for size in (SMALL_BLOCK, LARGE_BLOCK) if block_size == SMALL_BLOCK else (LARGE_BLOCK,):
             start = at - at % size
             name, length = blocks.name(start, size), blocks.length(start, size)
@@ -158,7 +165,7 @@ class BlockCache:
             self._guarded(lambda: self._folder.prepare(self._max_size))
         else:
             self._readable = False
-            self._give_up("it belongs to another user")
+            self._stop_writing("it belongs to another user")
         self._prepared = True
 
     def _write(self, name: str, parts: list[bytes], claimed: bool) -> None:
@@ -172,9 +179,9 @@ class BlockCache:
         try:
             change()
         except OSError as error:
-            self._give_up(error.strerror or str(error))
+            self._stop_writing(error.strerror or str(error))
 
-    def _give_up(self, problem: str) -> None:
+    def _stop_writing(self, problem: str) -> None:
         self._writable, mine = False, object()
-        if self._problems.setdefault(None, mine) is mine:  # Once, whichever thread is first.
+        if self._problems.setdefault(None, mine) is mine:  # Only the first thread warns.
             _log.warning("reading goes on without adding to the cache %s: %s", self._place, problem)

@@ -5,7 +5,7 @@
         claims          empty; a process locks one byte of it for each block that it is fetching
         XX/NAME         a block's bytes, then the CRC-32 of its name and those bytes
 
-Blocks are evicted at random. Epochs read in a cycle, so the block unused for longest is the one
+BlockNames are evicted at random. Epochs read in a cycle, so the block unused for longest is the one
 that is needed next, and LRU would give a data set a little larger than the cache no hits at all.
 """
 
@@ -26,12 +26,12 @@ _SUBFOLDERS = [f"{number:02x}" for number in range(64)]
 _OUR_FILE = re.compile(r"[0-9a-f]{32}(?:\.[0-9a-f]{16}\.part)?")
 _DISK_BLOCK = 4096
 _MOST_BUFFERS = 512  # For one `writev`; systems allow 1,024.
-_ABANDONED_AFTER = 600.0  # Seconds after which an unfinished block's writer is taken for dead.
+_ABANDONED_AFTER = 600.0  # Seconds after which a temporary file may be evicted.
 
-_chance = random.SystemRandom()
+_random = random.SystemRandom()
 
 
-def _footprint(size: int) -> int:
+def _size_on_disk(size: int) -> int:
     return -(-size // _DISK_BLOCK) * _DISK_BLOCK
 
 
@@ -43,7 +43,7 @@ def _checksum(name: str, parts: list[bytes]) -> bytes:
 
 
 def _write_all(descriptor: int, parts: list[bytes], size: int) -> None:
-    """Each system call waits for the GIL afterwards, so there are as few as can be."""
+    """Write with few system calls, since each must take the GIL again afterwards."""
     written = os.writev(descriptor, parts[:_MOST_BUFFERS])
     while written < size:
         written += os.write(descriptor, b"".join(parts)[written:])
@@ -66,11 +66,11 @@ class CacheFolder:
         with self._lock:
             if self._claims is None:
                 self._claims = self._open("claims")
-        with self._ledger() as ledger:  # The limit may be lower than it was.
-            _record(ledger, self._shrink(ledger, max(0, max_size - _DISK_BLOCK)))
+        with self._locked_usage() as usage_file:  # The limit may be lower than it was.
+            _write_usage(usage_file, self._shrink(usage_file, max(0, max_size - _DISK_BLOCK)))
 
     def is_ours(self) -> bool:
-        """In a shared place, another user could plant blocks under this name."""
+        """Whether this user owns the folder. Another owner could plant false cache blocks."""
         try:
             return os.stat(self._root).st_uid == os.geteuid()
         except OSError:
@@ -82,7 +82,7 @@ class CacheFolder:
             self._claims = None
 
     def read(self, name: str, size: int) -> bytes | None:
-        """A damaged block is no block, and is replaced when it has been fetched again."""
+        """The bytes of a cache block, or `None` if it is missing or fails its checksum."""
         try:
             descriptor = os.open(self._path(name), os.O_RDONLY)
             try:
@@ -97,7 +97,7 @@ class CacheFolder:
         return os.path.exists(self._path(name))
 
     def claim(self, name: str) -> bool:
-        """Whether to fetch this block. The system drops the claims of a process that dies."""
+        """Claim a cache block for fetching; false if taken. Claims end with their process."""
         with self._lock:
             if name in self._claimed:
                 return False
@@ -117,20 +117,20 @@ class CacheFolder:
 
     def write(self, name: str, parts: list[bytes], max_size: int) -> None:
         path, size = self._path(name), sum(map(len, parts)) + 4
-        draft = f"{path}.{os.urandom(8).hex()}.part"
+        temporary = f"{path}.{os.urandom(8).hex()}.part"
         try:
-            if (descriptor := self._reserve(draft, size, max_size)) is None:
+            if (descriptor := self._reserve(temporary, size, max_size)) is None:
                 return
             try:
                 _write_all(descriptor, [*parts, _checksum(name, parts)], size)
             finally:
                 os.close(descriptor)
-            os.replace(draft, path)
+            os.replace(temporary, path)
         except FileNotFoundError:
             pass  # The cache was cleared meanwhile.
         except OSError:
             with suppress(OSError):
-                os.unlink(draft)
+                os.unlink(temporary)
             raise
 
     def usage(self) -> tuple[int, int]:
@@ -142,28 +142,29 @@ class CacheFolder:
         """Remove every block, and give what `usage` was."""
         if not os.path.isdir(self._root):
             return 0, 0
-        with self._ledger() as ledger:
+        with self._locked_usage() as usage_file:
             files = list(self._files())
             for path, _ in files:
-                _remove(path)
-            _record(ledger, 0)
+                with suppress(FileNotFoundError):
+                    os.unlink(path)
+            _write_usage(usage_file, 0)
         return len(files), sum(size for _, size in files)
 
-    def _reserve(self, draft: str, size: int, max_size: int) -> int | None:
-        """The draft takes its full size under the lock, so that a count of the files is exact."""
-        room = max_size - _DISK_BLOCK - _footprint(size)
+    def _reserve(self, temporary: str, size: int, max_size: int) -> int | None:
+        """Create the temporary file at full size under the lock, so that usage stays exact."""
+        room = max_size - _DISK_BLOCK - _size_on_disk(size)
         if room < 0:
             return None
-        with self._ledger() as ledger:
-            used = self._shrink(ledger, room)
-            _record(ledger, used if used > room else used + _footprint(size))
-            return _create(draft, size) if used <= room else None
+        with self._locked_usage() as usage_file:
+            used = self._shrink(usage_file, room)
+            _write_usage(usage_file, used if used > room else used + _size_on_disk(size))
+            return _create(temporary, size) if used <= room else None
 
-    def _shrink(self, ledger: int, room: int) -> int:
+    def _shrink(self, usage_file: int, room: int) -> int:
         """Evict until the blocks fit the room, and give what they take."""
-        text = os.pread(ledger, 20, 0)
+        text = os.pread(usage_file, 20, 0)
         used = int(text) if text.isdigit() else None
-        # Crashes and the user's own deletions leave the figure too high, so check it once.
+        # Crashes and manual deletions leave the recorded usage too high, so recount once.
         if used is None or (used > room and not self._counted):
             used, self._counted = self._count(), self._counted or used is not None
         if used > room and (used := used - self._evict(used - room)) > room:
@@ -171,14 +172,14 @@ class CacheFolder:
         return used
 
     def _count(self) -> int:
-        return sum(_footprint(size) for _, size in self._files())
+        return sum(_size_on_disk(size) for _, size in self._files())
 
     def _evict(self, wanted: int) -> int:
         freed = 0
-        for subfolder in _chance.sample(_SUBFOLDERS, len(_SUBFOLDERS)):
+        for subfolder in _random.sample(_SUBFOLDERS, len(_SUBFOLDERS)):
             paths = list(self._paths(subfolder))
             while paths and freed < wanted:
-                path = paths.pop(_chance.randrange(len(paths)))
+                path = paths.pop(_random.randrange(len(paths)))
                 with suppress(FileNotFoundError):
                     status = os.stat(path)
                     if (
@@ -186,7 +187,7 @@ class CacheFolder:
                         or time.time() - status.st_mtime > _ABANDONED_AFTER
                     ):
                         os.unlink(path)
-                        freed += _footprint(status.st_size)
+                        freed += _size_on_disk(status.st_size)
             if freed >= wanted:
                 break
         return freed
@@ -194,7 +195,7 @@ class CacheFolder:
     def _files(self) -> Iterator[tuple[str, int]]:
         for subfolder in _SUBFOLDERS:
             for path in self._paths(subfolder):
-                # A draft may get its final name between the listing and this look.
+                # A temporary file may be renamed between the listing and the `stat`.
                 for name in dict.fromkeys([path, re.sub(r"\.\w{16}\.part$", "", path)]):
                     with suppress(FileNotFoundError):
                         status = os.stat(name)
@@ -207,7 +208,7 @@ class CacheFolder:
             yield from (f"{folder}/{n}" for n in os.listdir(folder) if _OUR_FILE.fullmatch(n))
 
     @contextmanager
-    def _ledger(self) -> Iterator[int]:
+    def _locked_usage(self) -> Iterator[int]:
         descriptor = self._open("usage")
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -222,23 +223,23 @@ class CacheFolder:
             fcntl.lockf(self._claims, operation, 1, int(name[-12:], 16))
 
     def _open(self, name: str) -> int:
-        return _private(os.path.join(self._root, name), os.O_RDWR | os.O_CREAT)
+        return _open_private(os.path.join(self._root, name), os.O_RDWR | os.O_CREAT)
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{_SUBFOLDERS[int(name[:2], 16) % len(_SUBFOLDERS)]}/{name}"
 
 
-def _private(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW, 0o600)
 
 
 def _create(path: str, size: int) -> int:
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:
-        descriptor = _private(path, flags)
+        descriptor = _open_private(path, flags)
     except FileNotFoundError:
         os.mkdir(os.path.dirname(path), 0o700)
-        descriptor = _private(path, flags)
+        descriptor = _open_private(path, flags)
     try:
         os.ftruncate(descriptor, size)
     except OSError:
@@ -247,10 +248,5 @@ def _create(path: str, size: int) -> int:
     return descriptor
 
 
-def _record(ledger: int, used: int) -> None:
-    os.pwrite(ledger, b"%020d" % max(0, used), 0)
-
-
-def _remove(path: str) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(path)
+def _write_usage(usage_file: int, used: int) -> None:
+    os.pwrite(usage_file, b"%020d" % max(0, used), 0)

@@ -4,26 +4,26 @@ import asyncio
 import time
 from typing import Protocol
 
-_TICK = 0.01  # Seconds between looks at the requests in flight.
-_LONGEST_STEP = 3 * _TICK  # Of a longer gap between ticks, the rest was the loop's fault.
-_LOAD_SECONDS = 0.08  # Longer than a round trip, whose wait and work both belong in a sample.
+_TICK = 0.01  # Seconds between checks of the running requests.
+_LONGEST_STEP = 3 * _TICK  # A longer gap means a blocked loop, and counts as this much.
+_LOAD_SECONDS = 0.08  # Per sample. Above a round trip, to cover both its wait and its work.
 
 
 class Load:
-    """How busy this thread has been of late."""
+    """Measures how much of its time this thread has recently been idle."""
 
-    def __init__(self, spare_at_first: float) -> None:
+    def __init__(self, initial: float) -> None:
         self._since, self._cpu_since = time.monotonic(), time.thread_time()
-        self._spare = spare_at_first
+        self._idle_ratio = initial
 
-    def spare(self) -> float:
-        """Its idle time for each second of work."""
+    def idle_ratio(self) -> float:
+        """Seconds of idle time for each second of CPU time."""
         now = time.monotonic()
         if now - self._since > _LOAD_SECONDS:
             cpu = time.thread_time()
-            self._spare = max(0.0, (now - self._since) / max(cpu - self._cpu_since, 1e-6) - 1)
+            self._idle_ratio = max(0.0, (now - self._since) / max(cpu - self._cpu_since, 1e-6) - 1)
             self._since, self._cpu_since = now, cpu
-        return self._spare
+        return self._idle_ratio
 
 
 class Watched(Protocol):
@@ -34,7 +34,7 @@ class Watched(Protocol):
 
 
 class Clock:
-    """One timer serves every request, and it runs only while there is one."""
+    """Checks all running requests for timeouts with one timer, which stops when there are none."""
 
     def __init__(self) -> None:
         self._counted = 0.0
@@ -48,7 +48,7 @@ class Clock:
     def watch(self, watched: Watched) -> None:
         self._watched[watched] = None
         if self._timer is None:
-            self._wind()
+            self._schedule_tick()
 
     def forget(self, watched: Watched) -> None:
         self._watched.pop(watched, None)
@@ -58,14 +58,14 @@ class Clock:
             self._timer.cancel()
             self._timer = None
 
-    def _wind(self) -> None:
+    def _schedule_tick(self) -> None:
         self._counted, self._ticked_at = self.now(), time.monotonic()
         self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
 
     def _tick(self) -> None:
         self._timer = None
         if self._watched:
-            self._wind()
+            self._schedule_tick()
             now = self._counted
             for watched in [each for each in self._watched if each.due <= now]:
                 watched.check(now)

@@ -1,4 +1,4 @@
-"""A client's way to its stores."""
+"""The entry to this layer: `Stores` holds the state of each store, and `Fetcher` sends requests."""
 
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -8,14 +8,14 @@ from aioshard.arguments import MIB
 from aioshard.errors import ExistsError, SpecError
 from aioshard.fetch.budget import Budget
 from aioshard.fetch.cache import LARGE_BLOCK, BlockCache
-from aioshard.fetch.cached import fill
 from aioshard.fetch.clock import Clock
-from aioshard.fetch.concurrency import Gate
+from aioshard.fetch.concurrency import Limiter
 from aioshard.fetch.hedging import Hedging
-from aioshard.fetch.prompt import PromptRequest
+from aioshard.fetch.inline import InlineRequest
+from aioshard.fetch.read_through import fill
 from aioshard.fetch.requests import Counters, Request, Retry, Store
 from aioshard.fetch.scanning import Scan
-from aioshard.fetch.transfer import UNLIMITED, SmallTransfer, Transfer, adapted, reads_in_one_pass
+from aioshard.fetch.transfer import UNLIMITED, SmallTransfer, Transfer, as_one_pass, is_one_pass
 from aioshard.protocols import ExtendedSource
 from aioshard.runtime.tasks import Tasks
 from aioshard.shard import Directory, Shard
@@ -23,10 +23,10 @@ from aioshard.sources.registry import Sources, abilities_of
 
 T = TypeVar("T")
 
-# glibc maps and unmaps each large block, at a page fault for every 4 KiB, until it has seen a
-# larger one freed. It learns from blocks of under 32 MiB.
+# glibc maps and unmaps every large allocation, at a page fault per 4 KiB, until a larger one (below
+# 32 MiB) has been freed. Freeing one early saves about 10% of the CPU time of reading.
 _MALLOC_PRIMER = 31 * MIB
-_SLOWEST_UPLOAD = 100_000  # Bytes a second. An upload is silent until it ends.
+_SLOWEST_UPLOAD = 100_000  # Bytes a second. It sets the timeout of a write.
 
 
 class Stores:
@@ -61,7 +61,7 @@ class Stores:
             store = Store(
                 cast(ExtendedSource, source),
                 abilities,
-                Gate(min(most, self._concurrency or most) if most else self._concurrency),
+                Limiter(min(most, self._concurrency or most) if most else self._concurrency),
                 self._clock,
                 Retry(retry.attempts, retry.stall + slow, retry.give_up_after + slow),
                 hedging=Hedging() if self._hedge else None,
@@ -74,7 +74,7 @@ class Stores:
 
     @property
     def most_requests(self) -> int:
-        return max((store.gate.limit for store in self._stores.values()), default=0)
+        return max((store.limiter.limit for store in self._stores.values()), default=0)
 
     async def aclose(self) -> None:
         await self.tasks.aclose()
@@ -85,7 +85,7 @@ class Stores:
 
 
 class Fetcher:
-    """Requests with retries, counted for one reader."""
+    """Sends requests with retries, and counts them for one reader, table or writer."""
 
     def __init__(self, stores: Stores, budget: Budget, counters: Counters | None = None) -> None:
         self.stores = stores
@@ -110,7 +110,7 @@ class Fetcher:
         return await self.read_range(shard, 0, None)
 
     async def read_range(self, shard: Shard, start: int, stop: int | None) -> bytes:
-        """A range that is small enough for one request and for memory outside the budget."""
+        """Read a small range in one request. Its memory is not counted in the budget."""
         chunks = await self.read_chunks(shard, start, stop)
         return b"".join(chunks)[: None if stop is None else stop - start]
 
@@ -126,30 +126,30 @@ class Fetcher:
         return (await self._complete(shard, make)).chunks
 
     def begin(self, transfer: Transfer, tasks: Tasks) -> None:
-        if not self._begin_promptly(transfer, tasks):
-            transfer.task = tasks.spawn(transfer.conclude(fill, self.stores.of, self.counters))
+        if not self._begin_inline(transfer, tasks):
+            transfer.task = tasks.spawn(transfer.run(fill, self.stores.of, self.counters))
 
-    def _begin_promptly(self, transfer: Transfer, tasks: Tasks) -> bool:
+    def _begin_inline(self, transfer: Transfer, tasks: Tasks) -> bool:
         shard = transfer.shard
-        if self.stores.cache is not None or not shard.version or reads_in_one_pass(shard):
+        if self.stores.cache is not None or not shard.version or is_one_pass(shard):
             return False
         try:
             store = self.stores.of(shard.url)
         except Exception:
-            return False  # A task meets it again, and keeps it for its turn.
+            return False  # The task that runs instead reports this error, in order.
         if not store.abilities.inline_reads or transfer.stop in (None, transfer.start):
             return False
-        PromptRequest(store, transfer, self.counters, tasks).begin()
+        InlineRequest(store, transfer, self.counters, tasks).begin()
         return True
 
     async def _complete(self, shard: Shard, make: Callable[[Shard], Transfer]) -> Transfer:
-        """Run a transfer to its end, and another if the store needs it made otherwise."""
+        """Run a transfer to its end. If the store ignores ranges, run it again in one pass."""
         transfer = make(shard)
-        if self._begin_promptly(transfer, self.stores.tasks):
+        if self._begin_inline(transfer, self.stores.tasks):
             await transfer.outcome()
         else:
-            await transfer.conclude(fill, self.stores.of, self.counters)
-        if (other := adapted(shard, transfer.error)) is not None:
+            await transfer.run(fill, self.stores.of, self.counters)
+        if (other := as_one_pass(shard, transfer.error)) is not None:
             return await self._complete(other, make)
         if transfer.error is not None:
             raise transfer.error
@@ -163,7 +163,7 @@ class Fetcher:
     async def send(self, url: str, attempt: Callable[[], Awaitable[T]], size: int = 0) -> T:
         """A request that changes the store and is safe to repeat. It carries `size` bytes."""
         request = self._request(url)
-        request.allow_silence(size / _SLOWEST_UPLOAD)
+        request.extend_timeout(size / _SLOWEST_UPLOAD)
         return await request.run(attempt)
 
     async def put(self, url: str, data: bytes, *, overwrite: bool) -> None:
@@ -177,7 +177,7 @@ class Fetcher:
         try:
             await self.send(url, attempt, len(data))
         except ExistsError:
-            # An attempt whose answer was lost may have been the one that took the name.
+            # An earlier attempt may have succeeded, with only its reply lost.
             if attempts == 1 or not await self._holds(url, data):
                 raise
 
@@ -189,5 +189,5 @@ class Fetcher:
 
     def _request(self, url: str) -> Request:
         request = Request(self.stores.of(url), url, self.counters)
-        request.hurry()
+        request.prioritize()
         return request

@@ -1,46 +1,49 @@
-"""When a slow request is worth repeating."""
+"""Hedging: deciding when to send a second copy of a slow request."""
 
 import math
 from collections import deque
 
 _SAMPLES = 128  # Recent waits for a first byte.
 _FEWEST_SAMPLES = 8
-_SHARE = 0.045  # Hedges earned by each answer.
-_MOST_SAVED = 16.0
-_SHORTEST_PATIENCE = 0.04  # Seconds. Below this, scheduling alone makes requests look slow.
-_CALM = 2.0  # Seconds without hedges after the store has throttled.
-_PROMPT_FOR_EACH_LATE = 4
+_CREDIT_PER_REPLY = 0.045  # Credits earned by each reply. A hedge costs one.
+_MOST_CREDITS = 16.0
+_SHORTEST_DELAY = 0.04  # Seconds. Below this, scheduling alone makes requests look slow.
+_PAUSE_AFTER_THROTTLING = 2.0  # Seconds without hedges after the store has throttled.
+_TIMELY_PER_LATE = 4
 
 
 class Hedging:
-    """One store's recent answers, and the extra requests that they have earned."""
+    """Tracks one store's latency, and its credits for hedges."""
 
     def __init__(self) -> None:
         self._waits: deque[float] = deque(maxlen=_SAMPLES)
-        self._saved = 1.0
+        self._credits = 1.0
         self._throttled_at = -math.inf
         self._late: set[object] = set()
-        self._unseen = 0
+        self._new_samples = 0
         self.answers = 0
-        self.usual = self.patience = math.inf
+        self.late_after = self.hedge_after = math.inf
         """Seconds after which a request is late, and after which it may be repeated."""
 
     def answered(self, wait: float) -> None:
         self._waits.append(wait)
-        self._saved = min(_MOST_SAVED, self._saved + _SHARE)
+        self._credits = min(_MOST_CREDITS, self._credits + _CREDIT_PER_REPLY)
         self.answers += 1
-        self._unseen += 1
-        if self._unseen >= max(_FEWEST_SAMPLES, len(self._waits) // 4):
-            self._unseen, waits = 0, sorted(self._waits)
+        self._new_samples += 1
+        if self._new_samples >= max(_FEWEST_SAMPLES, len(self._waits) // 4):
+            self._new_samples, waits = 0, sorted(self._waits)
             median, slow = waits[len(waits) // 2], waits[len(waits) * 9 // 10]
-            self.patience = max(_SHORTEST_PATIENCE, 1.6 * median, 1.25 * min(slow, 4 * median))
-            self.usual = (median + self.patience) / 2
+            self.hedge_after = max(_SHORTEST_DELAY, 1.6 * median, 1.25 * min(slow, 4 * median))
+            self.late_after = (median + self.hedge_after) / 2
 
     def throttled(self, now: float) -> None:
         self._throttled_at = now
 
     def was_late(self, request: object) -> bool:
-        """Note a late request. Only a second look may hedge it, when its peers are noted too."""
+        """Mark a request as late; true if it was already.
+
+        It is hedged only at a later check, when all other late requests have been marked too.
+        """
         known = request in self._late
         self._late.add(request)
         return known
@@ -50,13 +53,15 @@ class Hedging:
 
     def allows(self, now: float, answers_before: int) -> bool:
         """Whether a late request may be repeated. It began after `answers_before` answers."""
-        prompt = self.answers - answers_before
-        stands_out = len(self._late) <= 1 + prompt // _PROMPT_FOR_EACH_LATE
-        return stands_out and self._saved >= 1 and now - self._throttled_at > _CALM
+        timely = self.answers - answers_before
+        is_outlier = len(self._late) <= 1 + timely // _TIMELY_PER_LATE
+        return (
+            is_outlier and self._credits >= 1 and now - self._throttled_at > _PAUSE_AFTER_THROTTLING
+        )
 
     def spend(self) -> None:
-        self._saved -= 1
+        self._credits -= 1
 
     def hedge_ended(self, wait: float) -> None:
-        if wait > self.patience:  # It was slow too, so the store is, and more would be wasted.
-            self._saved = min(0.0, self._saved)
+        if wait > self.hedge_after:  # The hedge was slow too, so more would be wasted.
+            self._credits = min(0.0, self._credits)

@@ -13,7 +13,7 @@ from aioshard.arguments import public, seconds, whole_number
 from aioshard.errors import RangeIgnoredError, UnavailableError
 from aioshard.fetch.cache import BlockCache
 from aioshard.fetch.clock import Clock
-from aioshard.fetch.concurrency import Gate
+from aioshard.fetch.concurrency import Limiter
 from aioshard.fetch.hedging import Hedging
 from aioshard.protocols import Abilities, ExtendedSource
 from aioshard.runtime.tasks import Tasks
@@ -26,8 +26,8 @@ _jitter = random.SystemRandom()  # Leaves the caller's seeded generator alone.
 
 _FIRST_BACKOFF = 0.1  # Seconds, doubling: eight attempts span about ten, a server's restart.
 _LONGEST_BACKOFF = 10.0
-_PATIENCE_AGAIN = 3  # Times the silence that led to the hedge before.
-_PATIENCE_IN_BODY = 4  # Times that for a first byte: connections take turns on a full link.
+_REPEAT_FACTOR = 3  # A further hedge waits this many times as long as the last did.
+_BODY_FACTOR = 4  # A pause within a body may be this much longer: a full link is shared.
 
 
 @public
@@ -35,8 +35,14 @@ _PATIENCE_IN_BODY = 4  # Times that for a first byte: connections take turns on 
 class Retry:
     """When to give up on a request. Each count starts again when new bytes arrive.
 
-    `attempts` is the number of tries, `stall` the seconds of silence that end one try, and
-    `give_up_after` the seconds that all tries and the pauses between them may take.
+        aioshard.open(spec, retry=Retry(attempts=3, stall=5))
+
+    attempts       the number of tries; 1 means no retry
+    stall          the seconds of silence that end one try
+    give_up_after  the seconds that all tries and the pauses between them may take
+
+    Only `UnavailableError` is retried, and the caller gets it when a limit is reached. A value
+    that is not positive is a `ValueError`.
     """
 
     attempts: int = 8
@@ -51,7 +57,7 @@ class Retry:
 
 @dataclass(eq=False, slots=True)
 class Counters:
-    """What one reader has cost the stores. It also stands for that reader in a gate's queue."""
+    """One reader's totals. It also identifies that reader in a limiter's queue."""
 
     bytes: int = 0
     requests: int = 0
@@ -62,109 +68,86 @@ class Counters:
 
 @dataclass(frozen=True, slots=True)
 class Store:
-    """A source, with all that its requests share."""
+    """A source, and the state that all requests to it share."""
 
     source: ExtendedSource
     abilities: Abilities
-    gate: Gate
+    limiter: Limiter
     clock: Clock
     retry: Retry
     hedging: Hedging | None
     tasks: Tasks
     cache: BlockCache | None
     identity: str
-    """Tells it from another store that has the same URLs."""
+    """Distinguishes it, in the cache, from another store that has the same URLs."""
 
 
 class Request:
-    """Repeats an attempt until it succeeds. The attempt reports what it `heard` on the way.
+    """Repeats an attempt until it succeeds. The attempt calls `on_data` whenever bytes arrive.
 
-    A hedge is the same attempt, made again in a task of its own. Whichever is first to hear
-    something goes on, and the other is cancelled.
+    A hedge is a copy of the attempt, in a task of its own. The first of the two to receive data
+    continues, and the other is cancelled.
     """
-
-    __slots__ = (
-        "_answers_before",
-        "_attempt",
-        "_counters",
-        "_failures",
-        "_first_hedged_at",
-        "_grace",
-        "_has_slot",
-        "_heard_at",
-        "_hedge",
-        "_hedge_won",
-        "_hedged_at",
-        "_interrupted",
-        "_lost",
-        "_progress_at",
-        "_received",
-        "_task",
-        "_ticket",
-        "_urgent",
-        "_url",
-        "due",
-        "store",
-    )
 
     def __init__(self, store: Store, url: str, counters: Counters) -> None:
         self.store = store
         self._url = url
         self._counters = counters
-        self._ticket: asyncio.Future[None] | None = None
+        self._waiter: asyncio.Future[None] | None = None
         self._task: asyncio.Task[Any] | None = None
         self._urgent = self._has_slot = self._interrupted = self._hedge_won = False
         self._attempt: Callable[[], Awaitable[Any]] | None = None
         self._hedge: asyncio.Task[Any] | None = None
         self._failures = self._received = self._answers_before = 0
-        self._heard_at = self._progress_at = self.due = 0.0
+        self._data_at = self._progress_at = self.due = 0.0
         self._grace = self._hedged_at = self._first_hedged_at = 0.0
-        self._lost = 0.0  # Seconds without progress before `_progress_at`.
+        self._stalled_for = 0.0  # Seconds without progress before `_progress_at`.
 
-    def hurry(self) -> None:
+    def prioritize(self) -> None:
         """A caller is waiting, so go to the front of the queue."""
         if not self._urgent:
             self._urgent = True
-            if self._ticket is not None:
-                self.store.gate.hurry(self._ticket)
+            if self._waiter is not None:
+                self.store.limiter.prioritize(self._waiter)
 
-    def allow_silence(self, seconds: float) -> None:
-        """Each attempt may be silent this much longer."""
+    def extend_timeout(self, seconds: float) -> None:
+        """Extend the stall timeout of each attempt by this much."""
         self._grace = seconds
 
-    def heard(self, size: int, *, progress: bool) -> None:
+    def on_data(self, size: int, *, progress: bool) -> None:
         now = self.store.clock.now()
-        if self.store.abilities.inline_reads and not self.store.gate.is_fitted:
-            self.store.gate.fit(self.store.source.suggested_concurrency())
-        elif not self.store.gate.is_fitted:
-            self.store.gate.fit(self.store.gate.limit)
+        if not (limiter := self.store.limiter).has_estimate:
+            suggests = self.store.abilities.inline_reads
+            limiter.set_estimate(
+                self.store.source.suggested_concurrency() if suggests else limiter.limit
+            )
         if (hedging := self.store.hedging) is not None and self._attempt is not None:
             if not self._received:
-                hedging.answered(now - self._heard_at)
+                hedging.answered(now - self._data_at)
             hedging.forget(self)
             if self._hedge is not None and not self._hedge_won:
                 won = asyncio.current_task() is self._hedge
                 hedging.hedge_ended(now - (self._hedged_at if won else self._first_hedged_at))
-                self._settle_race(self._hedge)
+                self._cancel_loser(self._hedge)
         self._received += size
         self._counters.bytes += size
-        # Bytes that are read again and discarded are no progress, but their time is not lost.
-        self._heard_at = self._progress_at = now
+        # Bytes that are read again after a retry reset the stall timer, but not the failures.
+        self._data_at = self._progress_at = now
         if progress:
-            self._failures, self._lost = -1, 0.0
+            self._failures, self._stalled_for = -1, 0.0
 
-    async def stand_aside(self, until: Awaitable[None]) -> None:
-        """Wait for the caller, holding no slot and running no clock."""
-        self._leave()
+    async def pause_until(self, until: Awaitable[None]) -> None:
+        """Release the slot and stop the timeouts until `until` completes."""
+        self._release_slot()
         await until
-        await self._enter()
+        await self._acquire_slot()
 
     async def run(self, attempt: Callable[[], Awaitable[T]], *, hedged: bool = False) -> T:
-        """If it has a slot already, its first attempt has been counted, and goes on here."""
+        """Run attempts until one succeeds. Holding a slot means that the first was sent inline."""
         self._task = asyncio.current_task()
         while True:
             if not self._has_slot:
-                await self._enter()
+                await self._acquire_slot()
                 self._count_attempt(attempt if hedged else None)
             throttled = False
             try:
@@ -190,17 +173,17 @@ class Request:
             self._urgent = True
 
     def check(self, now: float, /) -> None:
-        hedging, silence = self.store.hedging, now - self._heard_at
+        hedging, silence = self.store.hedging, now - self._data_at
         if self._is_overdue(now):
             self._interrupt()
-        elif hedging and self._attempt and silence > hedging.usual and not self._hedge_won:
+        elif hedging and self._attempt and silence > hedging.late_after and not self._hedge_won:
             if not hedging.was_late(self):
                 return
-            patience = hedging.patience * (_PATIENCE_IN_BODY if self._received else 1)
-            # A hedge can straggle too. Another then takes its place, ever less readily.
-            due = self._heard_at + patience
+            hedge_after = hedging.hedge_after * (_BODY_FACTOR if self._received else 1)
+            # A hedge can be slow too. Another then replaces it, after a growing delay.
+            due = self._data_at + hedge_after
             if self._hedge is not None:
-                due = self._hedged_at + _PATIENCE_AGAIN * (self._hedged_at - self._heard_at)
+                due = self._hedged_at + _REPEAT_FACTOR * (self._hedged_at - self._data_at)
             if now > due and hedging.allows(time.monotonic(), self._answers_before):
                 hedging.spend()
                 if self._hedge is None:
@@ -212,11 +195,11 @@ class Request:
 
     def _is_overdue(self, now: float) -> bool:
         retry = self.store.retry
-        lost = now - self._progress_at + self._lost
-        return now - self._heard_at > retry.stall or lost > retry.give_up_after
+        stalled_for = now - self._progress_at + self._stalled_for
+        return now - self._data_at > retry.stall or stalled_for > retry.give_up_after
 
     def _may_soon_be_hedged(self, now: float) -> bool:
-        if (hedging := self.store.hedging) is None or now - self._heard_at <= hedging.usual:
+        if (hedging := self.store.hedging) is None or now - self._data_at <= hedging.late_after:
             return False
         hedging.was_late(self)
         return hedging.allows(time.monotonic(), self._answers_before)
@@ -226,7 +209,7 @@ class Request:
         self._received, self._attempt = 0, to_hedge
 
     async def _run_hedge(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        await self.store.gate.wait_for_slot(self._counters)
+        await self.store.limiter.acquire_urgently(self._counters)
         self._hedged_at = self.store.clock.now()
         try:
             self._counters.requests += 1
@@ -237,9 +220,9 @@ class Request:
                 self.store.hedging.throttled(time.monotonic())
             raise
         finally:
-            self.store.gate.leave()
+            self.store.limiter.release()
 
-    def _settle_race(self, hedge: asyncio.Task[Any]) -> None:
+    def _cancel_loser(self, hedge: asyncio.Task[Any]) -> None:
         if asyncio.current_task() is hedge:
             self._hedge_won = True
             self._interrupt()
@@ -253,7 +236,7 @@ class Request:
             self._task.cancel()
 
     def _was_interrupted(self) -> bool:
-        """Whether the cancellation was ours alone."""
+        """Whether the task was cancelled only by `_interrupt`, and not by its caller too."""
         ours, self._interrupted = self._interrupted, False
         return ours and self._task is not None and self._task.uncancel() == 0
 
@@ -266,43 +249,44 @@ class Request:
             if throttled:
                 hedging.throttled(time.monotonic())
         if self._has_slot:
-            self.store.gate.record(self._received, throttled=throttled)
-        self._leave()
+            self.store.limiter.record(self._received, throttled=throttled)
+        self._release_slot()
 
-    async def _enter(self) -> None:
-        gate = self.store.gate
-        if (ticket := gate.enter(self._counters)) is not None:
-            self._ticket = ticket
+    async def _acquire_slot(self) -> None:
+        limiter = self.store.limiter
+        if (waiter := limiter.acquire_or_queue(self._counters)) is not None:
+            self._waiter = waiter
             if self._urgent:
-                gate.hurry(ticket)
-            await gate.redeem(ticket)
-            self._ticket = None
+                limiter.prioritize(waiter)
+            await limiter.wait_for(waiter)
+            self._waiter = None
         self._take_slot()
 
     def _take_slot(self) -> None:
         self._has_slot, self._interrupted = True, False
-        self._heard_at = self._progress_at = self.store.clock.now() + self._grace
+        self._data_at = self._progress_at = self.store.clock.now() + self._grace
         retry, hedging = self.store.retry, self.store.hedging
-        calm = min(retry.stall, retry.give_up_after - self._lost)
+        first_check = min(retry.stall, retry.give_up_after - self._stalled_for)
         if hedging is not None:
             self._answers_before = hedging.answers
-            calm = min(calm, hedging.usual) if hedging.usual < math.inf else 0.0
-        self.due = self._heard_at + calm
+            late = hedging.late_after
+            first_check = min(first_check, late) if late < math.inf else 0.0
+        self.due = self._data_at + first_check
         if not self.store.abilities.local:  # A pipe may be silent, and cannot be read again.
             self.store.clock.watch(self)
 
-    def _leave(self) -> None:
+    def _release_slot(self) -> None:
         if self._has_slot:
             self._has_slot = False
             self.store.clock.forget(self)
-            self.store.gate.leave()
+            self.store.limiter.release()
 
     def _backoff(self, failure: UnavailableError) -> float:
         """The seconds to wait before the next attempt. Raises if there is to be none."""
         retry = self.store.retry
         self._failures += 1
-        self._lost += max(0.0, self.store.clock.now() - self._progress_at)
-        left = retry.give_up_after - self._lost
+        self._stalled_for += max(0.0, self.store.clock.now() - self._progress_at)
+        left = retry.give_up_after - self._stalled_for
         if self._failures >= retry.attempts or left <= 0:
             tries = "1 attempt" if self._failures <= 1 else f"{self._failures} attempts"
             advice = "Check the store and its address, or allow more with Retry"
@@ -315,6 +299,6 @@ class Request:
             ) from failure
         longest = min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2 ** min(self._failures - 1, 16))
         delay = min(left, max(_jitter.uniform(longest / 2, longest), failure.retry_after or 0))
-        self._lost += delay
+        self._stalled_for += delay
         _log.debug("retrying in %.2f s: %s", delay, failure)
         return delay

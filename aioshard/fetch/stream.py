@@ -1,45 +1,54 @@
 """One shard's bytes in order, from the parts that a read-ahead fetches for it."""
 
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Protocol, TypeGuard
 
 from aioshard.arguments import KIB
 from aioshard.errors import UnavailableError
 from aioshard.fetch.cache import LARGE_BLOCK
-from aioshard.fetch.transfer import Transfer, adapted, reads_in_one_pass
+from aioshard.fetch.fetcher import Fetcher
+from aioshard.fetch.transfer import Transfer, as_one_pass, is_one_pass
 from aioshard.shard import Shard
 from aioshard.specs.origins import is_pipe
-
-if TYPE_CHECKING:
-    from aioshard.fetch.readahead import ReadAhead
 
 SMALLEST_STRIDE = 64 * KIB
 
 Span = tuple[Shard, int, int | None]
 
 
+class Scheduler(Protocol):
+    """What a stream needs from its `ReadAhead`."""
+
+    fetcher: Fetcher
+
+    def part_size(self, streams: int) -> int: ...
+    def begin(self, part: Transfer) -> Transfer: ...
+    def release(self, part: Transfer) -> None: ...
+    def consume(self, size: int) -> None: ...
+    def refill(self) -> None: ...
+    def replan(self) -> None: ...
+    def on_wait(self) -> None: ...
+    async def retry(self, error: UnavailableError) -> None: ...
+
+
 class Stream:
     """A shard's bytes from some offset on. It reads ahead to `until`, and further on demand."""
 
-    __slots__ = ("_end", "ahead", "early", "parts", "planned", "position", "shard", "until")
-
-    def __init__(
-        self, ahead: "ReadAhead[Any]", shard: Shard, start: int, until: int | None
-    ) -> None:
+    def __init__(self, ahead: Scheduler, shard: Shard, start: int, until: int | None) -> None:
         self.ahead = ahead
         self.shard = shard
         self.parts: list[Transfer] = []
         self.early: object = None
-        """What its consumer has made of it before its turn."""
-        self._aim(start, until)
+        """Work that the consumer began on it in advance, such as decompression."""
+        self._set_range(start, until)
 
-    def _aim(self, start: int, until: int | None) -> None:
+    def _set_range(self, start: int, until: int | None) -> None:
         self._end = 1 << 62 if self.shard.size is None else self.shard.size
         self.position = self.planned = start
         self.until = self._end if until is None else min(until, self._end)
 
     def restart(self, start: int, until: int | None) -> None:
         self.drop_parts()
-        self._aim(start, until)
+        self._set_range(start, until)
         self.ahead.replan()
 
     def read_to_end(self) -> None:
@@ -58,19 +67,19 @@ class Stream:
         size = self._wanted_size(part_size)
         if self.ahead.fetcher.stores.cache is None or not self.shard.version:
             return size
-        # Parts end where the cache's blocks do, or neighbours would wait for each other.
+        # End parts at cache block boundaries, or adjacent parts would wait for each other's claims.
         return min(self._end - self.planned, size + -(self.planned + size) % LARGE_BLOCK)
 
     def _wanted_size(self, part_size: int) -> int:
         left = self.until - self.planned
         if left <= 0:
-            # The record that crosses `until` is long, so look twice as far each time.
+            # A record continues past `until`. Double the extra bytes with each request.
             return min(self._end - self.planned, part_size, max(SMALLEST_STRIDE, -left))
         return left if left <= part_size + part_size // 2 else part_size
 
     def plan(self, size: int) -> None:
         start = self.planned
-        if reads_in_one_pass(self.shard):
+        if is_one_pass(self.shard):
             self.planned, stop = self._end, None
         else:
             self.planned = stop = start + size
@@ -113,7 +122,7 @@ class Stream:
                     break
                 self.plan(self.next_size(self.ahead.part_size(1)))
             elif self.parts[0].error is None:
-                self.ahead.starve()
+                self.ahead.on_wait()
                 await self.parts[0].arrival()
             else:
                 await self._recover(self.parts[0].error)
@@ -128,17 +137,17 @@ class Stream:
                 self.ahead.release(self.parts.pop())
 
     def _may_retry(self, error: BaseException | None) -> TypeGuard[UnavailableError]:
-        """A pipe cannot be read again, and a shard with no version or ranges may have changed."""
+        """Whether to fetch again. A pipe cannot be, nor a partly read shard that may change."""
         shard = self.shard
         return (
             isinstance(error, UnavailableError)
-            and adapted(shard, error) is None
+            and as_one_pass(shard, error) is None
             and not is_pipe(shard)
             and bool(shard.seekable or shard.version or not self.position)
         )
 
     async def _recover(self, error: BaseException) -> None:
-        if (other := adapted(self.shard, error)) is not None:
+        if (other := as_one_pass(self.shard, error)) is not None:
             self.shard = other
             self.restart(self.position, max(self.until, self.position + 1))
         elif self._may_retry(error):

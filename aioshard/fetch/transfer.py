@@ -17,7 +17,7 @@ from aioshard.shard import Shard, changed
 UNLIMITED = 1 << 62
 
 
-def reads_in_one_pass(shard: Shard) -> bool:
+def is_one_pass(shard: Shard) -> bool:
     return shard.size is None or not shard.seekable
 
 
@@ -28,28 +28,8 @@ class _Cancellable(Protocol):
 class Transfer:
     """Fills `chunks` from `start` to `stop`. In one pass, it pauses when it holds `room` bytes."""
 
-    __slots__ = (
-        "_arrival",
-        "_checksum",
-        "_drained",
-        "_ending",
-        "_held",
-        "_passed",
-        "_request",
-        "_urgent",
-        "chunks",
-        "done",
-        "error",
-        "position",
-        "room",
-        "shard",
-        "start",
-        "stop",
-        "task",
-    )
-
     block_size = LARGE_BLOCK
-    """Of the cache's blocks that it fills."""
+    """The size of the cache blocks that it fills."""
 
     def __init__(self, shard: Shard, start: int, stop: int | None, room: int) -> None:
         self.shard = shard
@@ -66,8 +46,8 @@ class Transfer:
         self._ending: asyncio.Future[None] | None = None
         self._held = self._passed = self._checksum = 0
 
-    async def conclude(self, work: Callable[..., Awaitable[None]], *arguments: object) -> None:
-        """Do the work that fills this transfer, and keep its outcome."""
+    async def run(self, work: Callable[..., Awaitable[None]], *arguments: object) -> None:
+        """Run `work` to fill this transfer, and record its end or its error."""
         try:
             await work(self, *arguments)
         except Exception as error:
@@ -84,19 +64,19 @@ class Transfer:
         _wake(self._ending)
 
     async def receive(self, store: Store, counters: Counters) -> None:
-        self.began(request := Request(store, self.shard.url, counters))
-        if reads_in_one_pass(self.shard):
+        self.attach(request := Request(store, self.shard.url, counters))
+        if is_one_pass(self.shard):
             await request.run(lambda: self._receive_whole(request))
         else:
             await request.run(lambda: self.receive_range(request), hedged=True)
 
-    def began(self, request: Request) -> None:
+    def attach(self, request: Request) -> None:
         self._request = request
         if self._urgent:
-            request.hurry()
+            request.prioritize()
 
-    def fullness(self) -> asyncio.Future[None] | None:
-        """If it holds all that it may, something that completes when it no longer does."""
+    def wait_if_full(self) -> asyncio.Future[None] | None:
+        """If its buffer is full, a future that completes when half of it has been taken."""
         if self._held < self.room:
             return None
         self._drained = asyncio.get_running_loop().create_future()
@@ -106,7 +86,7 @@ class Transfer:
         """Completes with the next chunk, the end or the error."""
         self._urgent = True
         if self._request is not None:
-            self._request.hurry()
+            self._request.prioritize()
         self._arrival = asyncio.get_running_loop().create_future()
         return self._arrival
 
@@ -138,7 +118,7 @@ class Transfer:
     async def receive_range(
         self, request: Request, chunks: AsyncGenerator[bytes, None] | None = None
     ) -> None:
-        """One attempt, from `chunks` if it has been sent."""
+        """Make one attempt. `chunks` is the rest of a request that was already sent inline."""
         shard, stop = self.shard, self.stop
         assert stop is not None
         if self.position == stop:
@@ -148,28 +128,28 @@ class Transfer:
         chunks = chunks or request.store.source.read(shard, at, None if whole else stop)
         async with aclosing(chunks):
             async for chunk in chunks:
-                if at != self.position:  # It lost to a hedge, and ignored being cancelled.
+                if at != self.position:  # A hedge won, and the source ignored the cancellation.
                     raise self._cut_short(at)
                 if self.position + len(chunk) > stop:
                     if whole:
                         raise changed(shard)
                     raise RangeIgnoredError("the store sent more than the range", url=shard.url)
                 if chunk:
-                    request.heard(len(chunk), progress=True)
+                    request.on_data(len(chunk), progress=True)
                     self.deliver(chunk)
                     at = self.position
         if self.position < stop:
             raise self._cut_short(self.position)
 
     async def _receive_whole(self, request: Request) -> None:
-        """Read from the start and discard what was had before, checking that it is the same."""
+        """Read from byte 0. After a retry, skip what was delivered, and check that it is equal."""
         shard, at, checksum = self.shard, 0, 0
         chunks = request.store.source.read(shard, 0, None)
         async with aclosing(chunks):
             async for chunk in chunks:
                 if not chunk:
                     continue
-                request.heard(len(chunk), progress=at + len(chunk) > self._passed)
+                request.on_data(len(chunk), progress=at + len(chunk) > self._passed)
                 if at < self._passed:
                     repeated, chunk = chunk[: self._passed - at], chunk[self._passed - at :]
                     at, checksum = at + len(repeated), crc32(repeated, checksum)
@@ -185,8 +165,8 @@ class Transfer:
                     self.deliver(chunk[self.position - at :][: (self.stop or at) - self.position])
                 if self.stop is not None and at >= self.stop:
                     return
-                if (drained := self.fullness()) is not None:
-                    await request.stand_aside(drained)
+                if (drained := self.wait_if_full()) is not None:
+                    await request.pause_until(drained)
         if at < (shard.size or self._passed):
             raise self._cut_short(at)
 
@@ -195,12 +175,11 @@ class Transfer:
 
 
 class SmallTransfer(Transfer):
-    __slots__ = ()
     block_size = SMALL_BLOCK
 
 
-def adapted(shard: Shard, error: BaseException | None) -> Shard | None:
-    """The shard as it must be read after this error, if reading it so would help."""
+def as_one_pass(shard: Shard, error: BaseException | None) -> Shard | None:
+    """The shard marked for reading in one pass, if that would avoid this error."""
     if isinstance(error, RangeIgnoredError) and error.decompressed and shard.size is not None:
         return replace(shard, size=None, seekable=False)
     if isinstance(error, RangeIgnoredError) and shard.seekable:

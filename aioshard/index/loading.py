@@ -108,7 +108,7 @@ async def scan(fetcher: Fetcher, known: Format[Any], shard: Shard) -> "array[int
     tasks, timeslice, starts = Tasks(), Timeslice(), array("Q")
     async with aclosing(tasks), AsyncExitStack() as stack:
         ahead = stack.enter_context(ReadAhead(fetcher, tasks, iter([(None, [(shard, 0, None)])])))
-        _, [stream] = ahead.next_group() or (None, [])
+        _, [stream] = ahead.next_unit() or (None, [])
         head = b""
         while len(head) < HEAD_SIZE and (chunk := await stream.read()):
             head += chunk

@@ -1,4 +1,4 @@
-"""Specs of every type, alone or in a list."""
+"""Resolving a spec of any type, alone or in a list."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Set
@@ -9,7 +9,7 @@ from aioshard.errors import SpecError
 from aioshard.fetch import Fetcher
 from aioshard.resolve.listing import Lister
 from aioshard.resolve.names import Found, as_list, look_up
-from aioshard.resolve.places import STDIN, Places, is_settled
+from aioshard.resolve.places import STDIN, Places, is_normalized
 from aioshard.resolve.strings import Strings
 from aioshard.runtime.tasks import gather
 from aioshard.shard import Shard
@@ -48,7 +48,7 @@ def _item(item: object) -> _Item:
 
 
 async def resolve(spec: Spec, fetcher: Fetcher, *, missing_ok: bool = False) -> list[Shard]:
-    """The shards in reading order. Only one that is named outright each time can come twice."""
+    """The shards in reading order. Duplicates are dropped, unless each was named literally."""
     items = _items(spec)
     lister, places = Lister(fetcher, missing_ok=missing_ok), Places()
     if await _are_listed(lister, items):
@@ -73,11 +73,11 @@ async def resolve(spec: Spec, fetcher: Fetcher, *, missing_ok: bool = False) -> 
 
 
 async def _are_listed(lister: Lister, items: list[_Item]) -> bool:
-    """Whether these are shards as `ls` gives them, which every rank of a large job is handed."""
+    """Whether these are complete shards, as `ls` gives them, which need no request."""
     for low in range(0, len(items), _AT_ONCE):
         part = items[low : low + _AT_ONCE]
         urls = [item.url for item in part if type(item) is Shard and item.size is not None]
-        if len(urls) < len(part) or not all(map(is_settled, urls)):
+        if len(urls) < len(part) or not all(map(is_normalized, urls)):
             return False
         await lister.timeslice.yield_if_due()
     return True
@@ -87,12 +87,12 @@ async def _without_overlap(lister: Lister, found: list[Found]) -> list[Shard]:
     shards = []
     named: set[str] = set()
     matched: set[str] = set()
-    for group in found:
-        outright = isinstance(group, Shard)
-        for shard in as_list(group):
-            if shard.url not in matched and (outright or shard.url not in named):
+    for part in found:
+        is_literal = isinstance(part, Shard)
+        for shard in as_list(part):
+            if shard.url not in matched and (is_literal or shard.url not in named):
                 shards.append(shard)
-                (named if outright else matched).add(shard.url)
+                (named if is_literal else matched).add(shard.url)
             await lister.timeslice.yield_if_due()
     return shards
 
@@ -135,10 +135,10 @@ async def _read_manifest(lister: Lister, places: Places, manifest: Manifest) -> 
     else:
         raise SpecError("a manifest is a file, and this is a folder", url=url)
     data = await lister.fetcher.read_all(file)
-    return await _complete(lister, places, _confined(lister, parse_manifest(data, url), url))
+    return await _complete(lister, places, _refusing_local(lister, parse_manifest(data, url), url))
 
 
-def _confined(lister: Lister, shards: Iterable[Shard], manifest: str) -> Iterator[Shard]:
+def _refusing_local(lister: Lister, shards: Iterable[Shard], manifest: str) -> Iterator[Shard]:
     """The parser refuses a remote manifest's paths. This refuses other ways to local files."""
     may_be_local = cache(lister.fetcher.stores.may_be_local)
     is_remote = not may_be_local(split_origin(manifest)[0])

@@ -24,7 +24,7 @@ async def expand_pattern(lister: Lister, places: Places, pattern: str, root: str
         await lister.timeslice.yield_if_due()
     wanted: list[str | Search] = []
     for term in alternatives:
-        wanted += await _spell_out(lister, places, term, query, root)
+        wanted += await _expand_term(lister, places, term, query, root)
 
     urls = [item for item in wanted if isinstance(item, str)]
     searches = [item for item in wanted if isinstance(item, Search)]
@@ -55,7 +55,7 @@ async def expand_pattern(lister: Lister, places: Places, pattern: str, root: str
     return list(shards.values())
 
 
-async def _spell_out(
+async def _expand_term(
     lister: Lister, places: Places, term: str | NumberedSet, query: str, root: str
 ) -> list[str] | list[Search]:
     """The literal URLs that a term stands for, or else its glob."""

@@ -17,7 +17,7 @@ from aioshard.urls import split_query
 # their parent takes fewer requests on an object store, where folders cost nothing to cross.
 MANY_FOLDERS = 32
 
-_IN_A_MOMENT = 256  # Entries that are sorted out in well under a millisecond.
+_ENTRIES_PER_STEP = 256  # Entries handled between checks of the time slice.
 
 
 def common_prefix(texts: Iterable[str]) -> str:
@@ -63,7 +63,7 @@ class Listing:
 
 
 class Lister:
-    """The fetcher, with what every part of one resolution shares."""
+    """Lists folders for one call of `resolve`."""
 
     def __init__(self, fetcher: Fetcher, *, missing_ok: bool) -> None:
         self.fetcher = fetcher
@@ -71,11 +71,11 @@ class Lister:
         self.timeslice = Timeslice()
 
     def can_list(self, url: str) -> bool:
-        # A listing has no place for the query that opens the URL.
+        # A listing cannot carry a URL's signed query.
         return self.fetcher.can_list(url) and (is_local(url) or not split_query(url)[1])
 
     async def scan(self, start: str, *, recursive: bool) -> Listing:
-        """All whose URL starts with `start`."""
+        """List the entries whose URL starts with `start`."""
         folder = folder_of(start)
         shards: dict[str, Shard] = {}
         folders: set[str] = set()
@@ -87,8 +87,8 @@ class Lister:
             if not self.missing_ok:
                 raise
             found = []
-        for low in range(0, len(found), _IN_A_MOMENT):
-            for entry in found[low : low + _IN_A_MOMENT]:
+        for low in range(0, len(found), _ENTRIES_PER_STEP):
+            for entry in found[low : low + _ENTRIES_PER_STEP]:
                 if entry.url.endswith("/"):
                     folders.add(entry.url)
                 elif isinstance(entry, Directory):
@@ -126,8 +126,8 @@ class Lister:
             listing = await self.scan(folder, recursive=True)
         urls = listing.starting(folder)
         shards = []
-        for low in range(0, len(urls), _IN_A_MOMENT):
-            for url in urls[low : low + _IN_A_MOMENT]:
+        for low in range(0, len(urls), _ENTRIES_PER_STEP):
+            for url in urls[low : low + _ENTRIES_PER_STEP]:
                 if "/" in (name := url[len(folder) :]):
                     refuse_table(folder, name)
                 if is_data(name) and (shard := listing.shard(url)):

@@ -11,7 +11,7 @@ from aioshard.shard import Directory, Shard
 from aioshard.specs.origins import is_local
 from aioshard.urls import base_name, is_web, split_query
 
-# A shard that was named outright, or all that a folder or pattern holds.
+# A shard that was named literally, or all that a folder or pattern holds.
 Found: TypeAlias = Shard | list[Shard]
 
 # Fewer names than this are asked for at once, which is quicker than listing a folder of any size.
@@ -46,7 +46,7 @@ async def look_up(
     if missing and not lister.missing_ok:
         raise not_found(missing, len(urls))
 
-    async def settle(url: str) -> None:
+    async def resolve_one(url: str) -> None:
         try:
             if not folders:
                 found[url] = await _ask_shard(lister, url)
@@ -58,7 +58,7 @@ async def look_up(
             if not lister.missing_ok:
                 raise
 
-    await map_bounded(settle, pending)
+    await map_bounded(resolve_one, pending)
     nothing: Found = []
     return [found.get(url, nothing) for url in urls]
 
@@ -79,17 +79,17 @@ def _as_folder(url: str) -> str:
 async def _list_folders(
     lister: Lister, urls: Sequence[str], *, pattern: bool
 ) -> dict[str, Listing]:
-    groups: dict[str, list[str]] = {}
+    by_folder: dict[str, list[str]] = {}
     unlisted: set[str] = set()
     for url in urls:
-        groups.setdefault(_parent(url), []).append(url.removesuffix("/"))
+        by_folder.setdefault(_parent(url), []).append(url.removesuffix("/"))
         # A listing may escape a web URL's name in another way than this one does.
         escaped = is_web(url) and "%" in base_name(url.removesuffix("/"))
         if escaped or ("?" in url and not lister.can_list(url)):
             unlisted.add(_parent(url))
         await lister.timeslice.yield_if_due()
     starts: dict[str, str] = {}
-    for folder, group in groups.items():
+    for folder, group in by_folder.items():
         # A bucket has no parent to list.
         above_buckets = not folder or folder.endswith("://")
         if not above_buckets and folder not in unlisted and lister.can_list(folder):
@@ -103,7 +103,7 @@ async def _list_folders(
 
     def is_worth_listing(folder: str) -> bool:
         enough = 2 if pattern and not is_local(folder) else _MANY_NAMES
-        return folder not in listings and len(groups[folder]) >= enough
+        return folder not in listings and len(by_folder[folder]) >= enough
 
     await map_bounded(scan, filter(is_worth_listing, starts))
     return listings
@@ -135,7 +135,7 @@ async def _ask_shard(lister: Lister, url: str) -> Shard:
 
 
 async def _keys_below(lister: Lister, url: str) -> list[Shard] | None:
-    """An object store's folder is only the start of its keys, so `stat` may not know it."""
+    """The shards under `url/`. An object store's folder is a key prefix, unknown to `stat`."""
     if not is_local(url):
         with suppress(FileNotFoundError, PermissionError):
             return await lister.contents(url + "/")
@@ -176,7 +176,7 @@ def _cannot_list(url: str) -> SpecError:
 
 
 async def as_written(lister: Lister, url: str) -> Shard | Directory | None:
-    """What has exactly this name, in one request. Raises `PermissionError` if none may say."""
+    """The entry with exactly this name, in one request. May raise `PermissionError`."""
     with suppress(FileNotFoundError):
         if is_local(url):
             return await lister.fetcher.stat(url)

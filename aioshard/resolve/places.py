@@ -9,8 +9,8 @@ from aioshard.specs.origins import split_origin, without_file_scheme
 
 STDIN = "-"
 
-# Most of the URLs that `Places.url` leaves as they are, told at a tenth of its cost.
-is_settled = re.compile(r"(?!file:)[a-z][a-z0-9]+://[^\0]*|(?:/[^/.\0][^/\0]*)+").fullmatch
+# A quick test for most of the URLs that `Places.url` would leave unchanged.
+is_normalized = re.compile(r"(?!file:)[a-z][a-z0-9]+://[^\0]*|(?:/[^/.\0][^/\0]*)+").fullmatch
 
 
 class Places:
@@ -22,7 +22,7 @@ class Places:
         self._real = functools.cache(os.path.realpath)
 
     def anchor(self, text: str, root: str = "") -> tuple[str, str]:
-        """A start that is never a pattern, and the rest. `root` is a folder that `text` is in."""
+        """Split into a literal start and a rest that may be a pattern. `text` is below `root`."""
         if "\0" in text or not (text or root):
             raise SpecError("a name cannot be empty or hold a NUL character")
         origin, path = split_origin(root + text)

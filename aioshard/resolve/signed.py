@@ -1,6 +1,6 @@
-"""URLs whose query opens a whole container, as Azure's SAS does.
+"""URLs whose query grants access to a whole container, as Azure's SAS does.
 
-Such a spec is resolved without its query, which only the requests and the final shards carry.
+Such a spec is resolved without its query, which is added to each request and to the final shards.
 """
 
 from dataclasses import replace

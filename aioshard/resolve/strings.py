@@ -1,4 +1,4 @@
-"""Reading a string: as the name that it is, or else as a list of patterns."""
+"""Resolving a string: as a literal name if that exists, or else as a list of patterns."""
 
 import re
 from collections.abc import Sequence
@@ -17,8 +17,8 @@ from aioshard.specs.origins import is_local, split_origin
 from aioshard.specs.patterns import is_plain, list_items
 from aioshard.urls import split_query
 
-# A component that a list or braces would take apart, so that no listing of theirs would show it.
-_TAKEN_APART = re.compile(r"(?<![^/])[^/]*?(?:[,{}]|::)[^/]*")
+# A path component with list or brace syntax. Listing its expansions would never find it.
+_SPLIT_COMPONENT = re.compile(r"(?<![^/])[^/]*?(?:[,{}]|::)[^/]*")
 
 # In bytes. Stores refuse longer names, each in its own way, so a long list is not asked for.
 _LONGEST_KEY = 1024
@@ -69,16 +69,16 @@ class Strings:
 
     async def _read(self, text: str, root: str = "") -> Found:
         """`root` is a folder that `text` continues, and that is known to exist as written."""
-        # No name holds a second URL, and to ask would show one host the other's signature.
+        # Several URLs are never one name, and asking would send one host the signature for another.
         if len(urls := split_list(text, only_before_urls=True)) > 1 and all(urls):
             return await self._join(urls, root)
         tasks = Tasks()
         try:
-            # Names seldom look like patterns, so a far store is asked about both at once.
-            guess = None if is_local(root + text) else tasks.spawn(self._as_pattern(text, root))
+            # It is usually a pattern, so a remote store is asked both ways at once.
+            early = None if is_local(root + text) else tasks.spawn(self._as_pattern(text, root))
             written = await self._written_part(text, root)
             if written == 0:
-                return await (guess or self._as_pattern(text, root))
+                return await (early or self._as_pattern(text, root))
         finally:
             await tasks.aclose()
         if isinstance(written, Shard):
@@ -89,12 +89,12 @@ class Strings:
         return await self._lister.contents(folder) or []
 
     async def _written_part(self, text: str, root: str) -> Shard | int:
-        """The shard of this very name, or the length of the start that is a folder as written."""
+        """The shard with this literal name, or the length of the start that is a literal folder."""
         address = split_query(text)[0] if not is_local(root + text) else text
         origin = "" if root else split_origin(address)[0]
         if re.search("[,{}]", origin.rpartition("@")[2]):
             return 0
-        if component := _TAKEN_APART.search(address, len(origin)):
+        if component := _SPLIT_COMPONENT.search(address, len(origin)):
             end = component.end()
         elif numbered_set(root + address):
             end = len(address)
@@ -112,7 +112,7 @@ class Strings:
         except UnavailableError:
             raise
         except AioshardError:
-            pass  # A store may refuse so odd a name in any way. The pattern will have its say.
+            pass  # Stores reject odd names in many ways. Treat it as a pattern.
         return 0
 
     async def _ask(self, start: str, whole: str) -> Shard | Directory | None:

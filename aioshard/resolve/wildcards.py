@@ -21,7 +21,7 @@ class Search:
     # The start of the URL that proved literal: all before the first wildcard that acts as one.
     lead: str = ""
     shards: list[Shard] = field(default_factory=list)
-    # Whether it met a folder that it reads, even one with no data; or one that it passed over.
+    # Whether a folder matched and was read, even if empty; and whether one matched but was skipped.
     read_folder: bool = False
     passed_folder: bool = False
 
@@ -35,7 +35,7 @@ class Search:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class _Step:
-    """What is left of a glob in one folder. Only `leading` components can exist as written."""
+    """The rest of a glob, in one folder. `leading` means that no wildcard has matched yet."""
 
     search: Search
     folder: str
@@ -78,7 +78,7 @@ async def run_searches(lister: Lister, searches: list[Search]) -> None:
 
 
 async def _take_as_written(lister: Lister, searches: list[Search], refusal: Exception) -> None:
-    """One object named `why?.txt` needs no permission to list."""
+    """When listing is refused, try each glob as a literal name, such as `why?.txt`."""
 
     async def ask(search: Search) -> None:
         try:
@@ -93,14 +93,14 @@ async def _take_as_written(lister: Lister, searches: list[Search], refusal: Exce
 
 
 async def _list(lister: Lister, steps: list[_Step]) -> dict[str, Listing]:
-    groups: dict[str, list[str]] = {}
+    by_folder: dict[str, list[str]] = {}
     deep: set[str] = set()
     for step in steps:
-        groups.setdefault(step.folder, []).append(step.start)
+        by_folder.setdefault(step.folder, []).append(step.start)
         if step.component in (ANY_DEPTH, ""):
             deep.add(step.folder)
         await lister.timeslice.yield_if_due()
-    starts = {folder: common_prefix(group) for folder, group in groups.items()}
+    starts = {folder: common_prefix(group) for folder, group in by_folder.items()}
     listings = await lister.scan_together(starts)
 
     async def scan(folder: str) -> None:
@@ -111,7 +111,7 @@ async def _list(lister: Lister, steps: list[_Step]) -> dict[str, Listing]:
 
 
 async def _advance(lister: Lister, step: _Step, listing: Listing) -> list[_Step]:
-    """Take what a listing shows, and give the steps that need another."""
+    """Collect the matches in a listing, and give the steps that need another listing."""
     search = step.search
     await lister.timeslice.yield_if_due()
     while step.leading and has_wildcard(step.component):

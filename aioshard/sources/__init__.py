@@ -1,4 +1,4 @@
-"""One module a store. A source makes one attempt and classifies the failure."""
+"""One module or package for each store. A source makes one attempt and classifies the failure."""
 
 from aioshard.sources.registry import Sources
 

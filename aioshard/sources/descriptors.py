@@ -17,7 +17,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def lacks_descriptors() -> bool:
-    """Asks the system, since name lookups and SDKs report the lack as some other failure."""
+    """Whether no descriptor is left. Name lookups and SDKs report that as some other failure."""
     try:
         os.close(os.open(os.devnull, os.O_RDONLY))
     except OSError as error:

@@ -1,4 +1,4 @@
-"""JSON that a store sends. Whatever is wrong with it is a `ValueError`."""
+"""Parsing JSON from a store. Any fault in it is a `ValueError`."""
 
 from typing import Annotated, TypeVar
 

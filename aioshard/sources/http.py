@@ -4,7 +4,6 @@ import base64
 import re
 import string
 from collections.abc import AsyncGenerator, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
@@ -13,14 +12,11 @@ from aioshard.protocols import Abilities
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
-from aioshard.sources.shared import Shared, Token
+from aioshard.sources.shared import Token
 from aioshard.sources.tokens import send_with
-from aioshard.sources.wire.general import General
-from aioshard.sources.wire.proxies import proxy_for
-from aioshard.sources.wire.ranges import ANSWERS, describe, read_range
-from aioshard.sources.wire.replies import Reply, refusal
-from aioshard.sources.wire.service import PORTS
-from aioshard.sources.wire.tls import make_context
+from aioshard.sources.transport.client import PORTS, Transport, proxy_for
+from aioshard.sources.transport.ranges import ANSWERS, describe, read_range
+from aioshard.sources.transport.replies import Reply, refusal
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 10
@@ -47,9 +43,7 @@ class HttpSource:
 
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         self._tasks = Tasks()
-        verify = options.get("verify", True)
-        context = Shared(partial(threads.run, make_context, verify), self._tasks)
-        self._transport = General(context, self._tasks, threads)
+        self._transport = Transport(options.get("verify", True), threads)
         self._headers = {
             name.lower(): value
             for name, value in options.get("headers", {}).items()
@@ -98,7 +92,7 @@ class HttpSource:
                 secrets = {}
             proxy = proxy_for(target.scheme, target.netloc)
             request = secrets | target.login | headers
-            reply = await self._transport.send("GET", target.address, request, proxy, url)
+            reply = await self._transport.aiohttp.send("GET", target.address, request, proxy, url)
             if reply.status not in _REDIRECTS or "location" not in reply.headers:
                 return reply
             reply.close()

@@ -1,4 +1,8 @@
-"""Local files. A block is one trip to a thread, which leaves no descriptor open behind it."""
+"""Local files.
+
+Each read is one call on a thread that opens, reads, checks and closes, through `aiofiles.os.wrap`.
+`aiofiles.open` would make a call for each step, at nearly twice the CPU time.
+"""
 
 import errno
 import os
@@ -23,11 +27,11 @@ from aioshard.protocols import Abilities, Upload
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard, changed, check_unchanged
 from aioshard.sources.pipes import STANDARD_INPUT, read_once
-from aioshard.sources.publishing import Draft
+from aioshard.sources.publishing import TemporaryFile
 
-# Bytes for one trip to a thread, which then costs under a tenth of the copy.
-_BLOCK = 4 * MIB
-# Entries for one trip to a thread.
+# Bytes per call on a thread. The call then costs under a tenth of the copy.
+_CHUNK = 4 * MIB
+# Entries per call on a thread.
 _PAGE = 1000
 # What /proc and /sys give as the size of a file whose content is made up as it is read.
 _NOMINAL_SIZES = (0, 4096)
@@ -62,10 +66,10 @@ class LocalSource:
         self, shard: Shard, start: int, stop: int | None, /
     ) -> AsyncGenerator[bytes, None]:
         version = None
-        try:
+        with _translated(shard.url):
             while stop is None or start < stop:
-                count = _BLOCK if stop is None else min(_BLOCK, stop - start)
-                found = await _read_block(shard.url, start, count, executor=self._executor)
+                count = _CHUNK if stop is None else min(_CHUNK, stop - start)
+                found = await _read_chunk(shard.url, start, count, executor=self._executor)
                 if found is None:
                     if version or shard.version:
                         raise changed(shard)
@@ -74,38 +78,36 @@ class LocalSource:
                         async for chunk in chunks:
                             yield chunk
                     return
-                block, status = found
+                chunk, status = found
                 if version not in (None, version := _version(status)):
                     raise changed(shard)
                 check_unchanged(shard, size=status.st_size, version=version)
-                start += len(block)
-                if block:
-                    yield block
-                if not block or start >= status.st_size:
+                start += len(chunk)
+                if chunk:
+                    yield chunk
+                if not chunk or start >= status.st_size:
                     return
-        except OSError as error:
-            raise _failure(error, shard.url) from error
 
     def read_ranges(self, shard: Shard, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
         pread, ranges = os.pread, zip(starts, stops, strict=True)
         try:
-            descriptor = _open_at_once(_path(shard.url), os.O_RDONLY)
+            descriptor = _open_nonblocking(_path(shard.url), os.O_RDONLY)
             try:
-                blocks = [pread(descriptor, stop - start, start) for start, stop in ranges]
+                chunks = [pread(descriptor, stop - start, start) for start, stop in ranges]
                 status = os.fstat(descriptor)
             finally:
                 os.close(descriptor)
         except OSError as error:
             raise _failure(error, shard.url) from error
         check_unchanged(shard, size=status.st_size, version=_version(status))
-        if sum(map(len, blocks)) != sum(stops) - sum(starts):
+        if sum(map(len, chunks)) != sum(stops) - sum(starts):
             raise changed(shard)
-        return blocks
+        return chunks
 
     def open_file(self, shard: Shard) -> tuple[int, os.stat_result]:
         """A descriptor of the listed version, which the caller closes, and the file's status."""
         with ExitStack() as on_error, _translated(shard.url):
-            descriptor = _open_at_once(_path(shard.url), os.O_RDONLY)
+            descriptor = _open_nonblocking(_path(shard.url), os.O_RDONLY)
             on_error.callback(os.close, descriptor)
             status = os.fstat(descriptor)
             check_unchanged(shard, size=status.st_size, version=_version(status))
@@ -114,21 +116,21 @@ class LocalSource:
 
     async def put(self, url: str, data: bytes, /, *, overwrite: bool) -> None:
         with _translated(url, "write"):
-            draft = await self._executor.run(_draft_for, url)
+            temporary = await self._executor.run(_temporary_for, url)
             try:
-                await self._executor.run(draft.write_whole, data, overwrite)
+                await self._executor.run(temporary.write_whole, data, overwrite)
             finally:
-                draft.abandoned = True
+                temporary.abandoned = True
 
     async def begin_upload(self, url: str, /) -> Upload:
         with _translated(url, "write"):
-            draft = await self._executor.run(_draft_for, url)
+            temporary = await self._executor.run(_temporary_for, url)
             try:
-                await self._executor.run(draft.create)
+                await self._executor.run(temporary.create)
             except BaseException:
-                draft.discard()  # The caller gets nothing that it could abort.
+                temporary.discard()  # The caller gets nothing that it could abort.
                 raise
-        return _Upload(url, draft, self._executor)
+        return _Upload(url, temporary, self._executor)
 
     async def delete(self, url: str, /) -> None:
         with _translated(url, "write"), suppress(FileNotFoundError, NotADirectoryError):
@@ -141,22 +143,22 @@ class LocalSource:
 class _Upload:
     in_order = False
 
-    def __init__(self, url: str, draft: Draft, threads: Threads) -> None:
+    def __init__(self, url: str, temporary: TemporaryFile, threads: Threads) -> None:
         self._url = url
-        self._draft = draft
+        self._temporary = temporary
         self._threads = threads
 
     async def put_part(self, number: int, offset: int, data: bytes, /, *, last: bool) -> None:
         with _translated(self._url, "write"):
-            await self._threads.run(self._draft.write, offset, data)
+            await self._threads.run(self._temporary.write, offset, data)
 
     async def publish(self, *, overwrite: bool) -> None:
         with _translated(self._url, "write"):
-            await self._threads.run(self._draft.publish, overwrite)
+            await self._threads.run(self._temporary.publish, overwrite)
 
     async def abort(self) -> None:
-        self._draft.abandoned = True  # At once: the threads may all be busy with its parts.
-        await self._threads.run(self._draft.discard)
+        self._temporary.abandoned = True  # At once: the threads may all be busy with its parts.
+        await self._threads.run(self._temporary.discard)
 
 
 @contextmanager
@@ -191,20 +193,20 @@ def _failure(error: OSError, url: str, verb: str = "read") -> AioshardError:
 
 
 def _has_ranges(path: str, status: os.stat_result) -> bool:
-    """Whether this is a file whose size can be believed."""
+    """Whether this is a regular file whose reported size is its real size."""
     if not stat.S_ISREG(status.st_mode):
         return False
     if status.st_blocks or status.st_size not in _NOMINAL_SIZES:
         return True
     try:
-        with open(path, "rb", buffering=0, opener=_open_at_once) as file:
+        with open(path, "rb", buffering=0, opener=_open_nonblocking) as file:
             content = file.read(status.st_size + 1)
     except OSError:
         return True  # Reading it will say what is wrong; a listing need not fail.
     return content is not None and len(content) == status.st_size
 
 
-def _open_at_once(path: str, flags: int) -> int:
+def _open_nonblocking(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK)
 
 
@@ -223,13 +225,13 @@ def _look_up(url: str) -> Shard | Directory:
 
 
 @aiofiles.os.wrap
-def _read_block(url: str, start: int, count: int) -> tuple[bytes, os.stat_result] | None:
-    """A block and the file's state after reading it; `None` if the file has no ranges."""
+def _read_chunk(url: str, start: int, count: int) -> tuple[bytes, os.stat_result] | None:
+    """A chunk and the file's status after reading it; `None` if the file cannot seek."""
     path = _path(url)
-    # A pipe is not opened just to look: closing it again would end its writer.
+    # Do not open a pipe just to check it: closing it again would end its writer.
     if path in STANDARD_INPUT or not _has_ranges(path, status := os.stat(path)):
         return None
-    descriptor = _open_at_once(path, os.O_RDONLY)
+    descriptor = _open_nonblocking(path, os.O_RDONLY)
     try:
         count = min(count, status.st_size - start)
         return os.pread(descriptor, count, start) if count > 0 else b"", os.fstat(descriptor)
@@ -237,13 +239,13 @@ def _read_block(url: str, start: int, count: int) -> tuple[bytes, os.stat_result
         os.close(descriptor)
 
 
-def _draft_for(url: str) -> Draft:
+def _temporary_for(url: str) -> TemporaryFile:
     path = _path(url)
     # Renaming over a pipe or a device would destroy it.
     special = path in STANDARD_INPUT or (os.path.exists(path) and not os.path.isfile(path))
     if special or path.endswith("/"):
         raise SpecError("this is a folder, a pipe or a device; name a file to write", url=url)
-    return Draft(path)
+    return TemporaryFile(path)
 
 
 @aiofiles.os.wrap

@@ -22,7 +22,7 @@ _FOR_FSSPEC = "; key the options of any other file system by its scheme, with ai
 
 
 class StorageOptions:
-    """Here a prefix is the start of what follows `scheme://`; the empty one is the scheme's."""
+    """The options for each scheme and prefix. A prefix is text that follows `scheme://`."""
 
     def __init__(self, given: Mapping[str, Any] | None, is_added: Callable[[str], bool]) -> None:
         if not isinstance(given, Mapping | None):
@@ -71,7 +71,7 @@ class StorageOptions:
         return _checked(options, STORES[scheme].options)
 
     def addressing(self, scheme: str, prefix: str) -> list[tuple[str, str]]:
-        """The options that choose a server, without those that only let us in."""
+        """The options that choose a server, without the credentials."""
         options = self._layered(scheme, prefix, self._flat)
         options |= options.get("client_kwargs") or {}
         return sorted((n, str(v)) for n, v in options.items() if v and _ADDRESSING.search(n))
@@ -81,7 +81,7 @@ class StorageOptions:
         return self._layered(scheme, prefix, {})
 
     def flat_for_fsspec(self) -> dict[str, Any]:
-        """Without what goes with a `key`, which is S3's."""
+        """The flat options. If they include a `key`, the credentials are S3's and are left out."""
         private = _CREDENTIALS if self._flat.get("key") else ()
         return {n: v for n, v in self._flat.items() if n not in private} | self._login
 
@@ -89,8 +89,8 @@ class StorageOptions:
         kinds = STORES[scheme].options
         options = {name: value for name, value in self._flat.items() if name in kinds}
         if self._flat.get("key") and "key" not in kinds:
-            options.pop("token", None)  # It is the key's session token: no web server may see it.
-            options.pop("endpoint_url", None)  # And the key's server.
+            options.pop("token", None)  # It is S3's session token, which no other store may see.
+            options.pop("endpoint_url", None)  # Likewise S3's endpoint.
         token = options.get("token")
         if scheme != "gs" and not (isinstance(token, str) or callable(token)):
             options.pop("token", None)  # A key file or an object, which only GCS takes.
@@ -99,7 +99,7 @@ class StorageOptions:
     def _layered(self, scheme: str, prefix: str, options: dict[str, Any]) -> dict[str, Any]:
         for scope, layer in sorted(self._scoped.get(scheme, {}).items()):
             if prefix.startswith(scope):
-                if any(map(layer.get, _IDENTITIES)):  # Identities do not mix.
+                if any(map(layer.get, _IDENTITIES)):  # New credentials replace all earlier ones.
                     options = {n: v for n, v in options.items() if n not in _CREDENTIALS}
                 options = options | layer
         return options

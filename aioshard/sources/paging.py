@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterable
 
 from aioshard.arguments import MIB
 from aioshard.shard import Directory, Shard
-from aioshard.sources.wire.replies import malformed
+from aioshard.sources.transport.replies import malformed
 
 # Bytes of one page. Azure's 5,000 names with the most metadata that it allows take about 50 MB.
 MAX_PAGE = 64 * MIB

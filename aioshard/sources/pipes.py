@@ -19,7 +19,7 @@ _BLOCK = MIB
 async def read_once(
     path: str, start: int, stop: int | None, executor: Executor
 ) -> AsyncGenerator[bytes, None]:
-    """A pipe is awaited on the loop: a thread blocked on it could be neither cancelled nor left."""
+    """Read from the start. Pipes are awaited on the loop: a blocked thread cannot be cancelled."""
     if start:
         raise SpecError("this can be read only once, from its start; copy it to a file", url=path)
     with open(path, "rb", buffering=0, opener=_open) as file:

@@ -9,13 +9,13 @@ from contextlib import contextmanager, suppress
 
 from aioshard.arguments import MIB
 
-# Bytes between two looks at whether the file is still wanted.
-_BLOCK = 16 * MIB
+# Bytes written between checks of `abandoned`.
+_CHUNK = 16 * MIB
 # What FAT, SMB and FUSE mounts say when asked for a hard link.
 _NO_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EMLINK, errno.EXDEV)
 
 
-class Draft:
+class TemporaryFile:
     """A hidden file beside `path` that will become it. It keeps no descriptor between calls.
 
     Any thread may call `discard` while another is at work.
@@ -24,26 +24,26 @@ class Draft:
     def __init__(self, path: str) -> None:
         self._path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         self._folder = os.path.dirname(self._path)
-        # Listings pass over a hidden name. The target's own may be too long to add to.
-        self._draft = os.path.join(self._folder, f".aioshard-{os.urandom(12).hex()}.tmp")
+        # Listings skip hidden names. The target's name is not reused: it may be too long already.
+        self._temporary = os.path.join(self._folder, f".aioshard-{os.urandom(12).hex()}.tmp")
         self._publishing = threading.Lock()
         self._published = False
-        self._lost: OSError | None = None
+        self._sync_error: OSError | None = None
         self.abandoned = False
 
     def create(self) -> None:
         with suppress(FileExistsError):  # A file in the folder's place fails the next step.
             os.makedirs(self._folder, exist_ok=True)
-        open(self._draft, "xb").close()  # Not `tempfile`, whose files ignore the umask.
+        open(self._temporary, "xb").close()  # Not `tempfile`, whose files ignore the umask.
         if self.abandoned:
             self.discard()
 
     def write(self, offset: int, data: bytes) -> None:
         view, done = memoryview(data), 0
-        # Without O_CREAT, so that a late part cannot bring a discarded draft back.
-        with _opened(self._draft, os.O_WRONLY) as descriptor:
+        # Without O_CREAT, so that a late part cannot bring a discarded file back.
+        with _opened(self._temporary, os.O_WRONLY) as descriptor:
             while done < len(view) and not self.abandoned:
-                done += os.pwrite(descriptor, view[done : done + _BLOCK], offset + done)
+                done += os.pwrite(descriptor, view[done : done + _CHUNK], offset + done)
 
     def publish(self, overwrite: bool) -> None:
         """Raises `FileExistsError` only if the path itself is taken."""
@@ -54,9 +54,9 @@ class Draft:
             if self.abandoned:
                 raise FileNotFoundError(errno.ENOENT, "the file was discarded")
             if overwrite:
-                os.replace(self._draft, self._path)
+                os.replace(self._temporary, self._path)
             else:
-                _claim(self._draft, self._path, self._folder)
+                _rename_exclusive(self._temporary, self._path, self._folder)
             self._published = True
             self.discard()
             # The name should outlast a power cut too, but not every file system can sync a folder.
@@ -66,7 +66,7 @@ class Draft:
     def discard(self) -> None:
         self.abandoned = True
         with suppress(OSError):
-            os.unlink(self._draft)
+            os.unlink(self._temporary)
 
     def write_whole(self, data: bytes, overwrite: bool) -> None:
         try:
@@ -78,30 +78,30 @@ class Draft:
 
     def _sync(self) -> None:
         # The kernel reports a lost write once: a second fsync would succeed without the data.
-        if self._lost:
-            raise self._lost
-        with _opened(self._draft, os.O_WRONLY) as descriptor:
+        if self._sync_error:
+            raise self._sync_error
+        with _opened(self._temporary, os.O_WRONLY) as descriptor:
             try:
                 os.fsync(descriptor)
             except OSError as error:
-                self._lost = error
+                self._sync_error = error
                 raise
 
 
-def _claim(draft: str, path: str, folder: str) -> None:
+def _rename_exclusive(temporary: str, path: str, folder: str) -> None:
     try:
-        os.link(draft, path)
+        os.link(temporary, path)
         return
     except OSError as error:
         if error.errno not in _NO_LINKS:
             raise
-    # A placeholder or a lock file would outlive a killed writer. This lock does not.
+    # Without hard links, lock the folder. Unlike a lock file, this ends with a killed writer.
     with _opened(folder) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         try:
             if os.path.lexists(path):
                 raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
-            os.rename(draft, path)
+            os.rename(temporary, path)
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
 

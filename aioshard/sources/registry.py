@@ -70,7 +70,7 @@ class Sources:
         self._options = StorageOptions(storage_options, self._is_added)
         self._threads = threads
         self._made: dict[tuple[str, str], AsyncSource] = {}
-        # By the start of a URL, where that alone decides. `for_url` is called for every shard.
+        # A cache by scheme, where that alone decides. `for_url` is called for every shard.
         self._by_start: dict[str, AsyncSource] = {}
         self._closed = False
 
@@ -87,12 +87,12 @@ class Sources:
         return source
 
     def identity(self, url: str) -> str:
-        """What, beside a URL, decides which server answers it. It may hold secrets."""
+        """The settings that decide which server answers a URL, as text that may hold secrets."""
         scheme = ALIASES.get(scheme_of(url), scheme_of(url))
         options = self._options.addressing(scheme, self._options.prefix_of(scheme, url))
         family = _ENVIRONMENTS.get(scheme[:2], ())
         variables = [(name, os.environ[name]) for name in family if name in os.environ]
-        # This names cached blocks, which must outlive any renaming of our own classes.
+        # Cache block names depend on this, so it must not change when our classes are renamed.
         kind = type(self.for_url(url))
         name = "built-in" if kind.__module__.startswith("aioshard.") else kind.__name__
         return ascii([name, options, variables])
@@ -182,7 +182,7 @@ def _installed(scheme: str) -> Any:
 
 
 def _any_installed() -> bool:
-    """A tenth of the cost of `importlib.metadata`, which every process would otherwise pay."""
+    """Whether any package registers a source, at a tenth of the cost of `importlib.metadata`."""
     for folder in sys.path:
         with suppress(OSError):
             if _has_entry_points(folder := os.path.abspath(folder), os.stat(folder).st_mtime_ns):

@@ -1,4 +1,4 @@
-"""Values that many requests wait for and one of them makes: tokens, addresses, clients."""
+"""Lazily computed values that concurrent requests share: tokens, addresses, clients."""
 
 import asyncio
 import inspect
@@ -16,9 +16,9 @@ T = TypeVar("T")
 
 
 class Shared(Generic[T]):
-    """Made once for all who wait, and again after a failure, `discard` or `lifetime` seconds.
+    """A value computed once, and again after a failure, `discard` or `lifetime` seconds.
 
-    The making is a task of `tasks`, so one cancelled request does not fail the others.
+    It is computed in a task of its own, so one cancelled request does not fail the others.
     """
 
     def __init__(
@@ -31,7 +31,7 @@ class Shared(Generic[T]):
         self._expires = -math.inf
         self.latest: T | None = None
 
-    def at_hand(self) -> T | None:
+    def cached(self) -> T | None:
         return self.latest if time.monotonic() < self._expires else None
 
     async def get(self) -> T:
@@ -49,15 +49,15 @@ class Shared(Generic[T]):
         return value
 
     def discard(self, stale: T) -> bool:
-        """Have the next `get` make another. False if someone has seen to that already."""
+        """Make the next `get` compute a new value. False if `stale` was already discarded."""
         if stale is not self.latest or self._expires == -math.inf:
             return False
         self._expires = -math.inf
         return True
 
 
-class Issued:
-    """One answer of a token's function. Its identity tells it from an equal, later answer."""
+class IssuedToken:
+    """One result of a token function. It compares by identity, since the text may repeat."""
 
     __slots__ = ("text",)
 
@@ -65,7 +65,7 @@ class Issued:
         self.text = text
 
 
-class Token(Shared[Issued]):
+class Token(Shared[IssuedToken]):
     """A token, or a sync or async function that gives one.
 
     When the store refuses a `renewable` token, `discard` it and `get` again: the function is
@@ -78,9 +78,9 @@ class Token(Shared[Issued]):
         self._threads = threads
         self.renewable = callable(given)
 
-    async def _issue(self) -> Issued:
+    async def _issue(self) -> IssuedToken:
         if isinstance(self._given, str):
-            return Issued(self._given)
+            return IssuedToken(self._given)
         if inspect.iscoroutinefunction(self._given):
             answer = self._given()
         else:
@@ -88,6 +88,6 @@ class Token(Shared[Issued]):
         if inspect.isawaitable(answer):
             answer = await answer
         try:
-            return Issued(checked_token(answer if isinstance(answer, str) else None))
+            return IssuedToken(checked_token(answer if isinstance(answer, str) else None))
         except TypeError as wanted:
             raise SpecError(f"the token's function must return {wanted}") from None

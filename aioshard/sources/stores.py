@@ -147,7 +147,7 @@ STORES: Mapping[str, Store] = {
     "webhdfs": _WEBHDFS,
     "swebhdfs": _WEBHDFS,
     "hdfs": Store(
-        "aioshard.sources.hdfs.rpc:make_source",
+        "aioshard.sources.hdfs.native:make_source",
         _HADOOP | {"hadoop_bin": program, "extra_conf": text_table},
     ),
     "s3": Store(

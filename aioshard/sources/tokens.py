@@ -7,30 +7,30 @@ from collections.abc import Awaitable, Callable
 from aioshard.errors import AioshardError
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
-from aioshard.sources.shared import Issued, Token
-from aioshard.sources.wire.replies import Reply
+from aioshard.sources.shared import IssuedToken, Token
+from aioshard.sources.transport.replies import Reply
 
 # Seconds before its expiry at which a token is replaced. azure-identity gives its cached one
 # until five minutes before.
 _AHEAD = 240.0
 
 
-class Lease(Token):
+class ExpiringToken(Token):
     """A token from an identity library. `obtain` gives it with its expiry, in Unix time."""
 
     def __init__(
         self, obtain: Callable[[], Awaitable[tuple[str, float]]], tasks: Tasks, threads: Threads
     ) -> None:
-        super().__init__(self._lease, tasks, threads)
+        super().__init__(self._renew, tasks, threads)
         self._obtain = obtain
         self._due = math.inf
 
-    async def get(self) -> Issued:
+    async def get(self) -> IssuedToken:
         if self.latest and time.time() >= self._due:
             self.discard(self.latest)
         return await super().get()
 
-    async def _lease(self) -> str:
+    async def _renew(self) -> str:
         text, expires = await self._obtain()
         self._due = expires - min(_AHEAD, (expires - time.time()) / 2)
         return text
@@ -47,9 +47,9 @@ async def send_with(token: Token, send: Callable[[str], Awaitable[Reply]], url: 
     return await send((await _get(token, url)).text)
 
 
-async def _get(token: Token, url: str) -> Issued:
+async def _get(token: Token, url: str) -> IssuedToken:
     try:
         return await token.get()
     except AioshardError as error:
-        # It fails for all who wait, and each has its own URL.
+        # The error is shared by all waiting requests, so each raises a copy with its own URL.
         raise type(error)(error.reason, url=url) from None

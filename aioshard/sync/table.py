@@ -145,8 +145,8 @@ class Table(TableBase, Generic[T]):
 
     def _fetch(self, wanted: Sequence[Wanted]) -> list[list[bytes]]:
         io = self._started_io()
-        if io.ranges.is_near(wanted):
-            return io.ranges.read_near(wanted)
+        if io.ranges.is_local(wanted):
+            return io.ranges.read_local(wanted)
         return self._portal.call(partial(io.ranges.read, wanted))
 
 

@@ -162,4 +162,4 @@ class Table(TableBase, Generic[T]):
         return self._io.ranges.each(wanted)
 
     def _read_if_local(self, wanted: list[Wanted]) -> list[list[bytes]] | None:
-        return self._io.ranges.read_near(wanted) if self._io.ranges.is_near(wanted) else None
+        return self._io.ranges.read_local(wanted) if self._io.ranges.is_local(wanted) else None

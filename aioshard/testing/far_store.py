@@ -54,10 +54,16 @@ class FarStore:
             store.inject("cut", rate=0.2)
             reader = aioshard.sync.open(store.url, storage_options=store.storage_options)
 
-    Each reply starts `first_byte` seconds after its request, and a new connection is usable after
-    `connect` seconds. The rates are bytes a second, for each connection and for all together.
-    `seed` fixes the draws of faults that have a `rate`. Signatures are not checked, and symbolic
-    links are not followed. The process ends with the one that started it.
+    first_byte       seconds from a request to the start of its reply
+    connect          seconds before a new connection is usable
+    connection_rate  bytes a second for each connection; by default unlimited
+    link_rate        bytes a second for all connections together
+    page_size        the most keys in one page of a listing
+    seed             fixes which requests suffer a fault that has a `rate`
+
+    Signatures are not checked, and symbolic links are not followed. The process ends with the one
+    that started it. Starting raises `NotADirectoryError` if `folder` is missing, and calls on a
+    store that is not running raise `RuntimeError`.
     """
 
     url = "s3://data"
@@ -151,7 +157,7 @@ class FarStore:
         at: Place = "head",
         retry_after: float | None = None,
     ) -> None:
-        """Spoil the share `rate` of the requests from now on, at most `times` in all.
+        """Inject a fault into the share `rate` of later requests, at most `times` in all.
 
         503, 429       throttling, with a Retry-After header if `retry_after` is given
         cut            the connection closes half-way through the body

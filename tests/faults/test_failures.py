@@ -81,7 +81,7 @@ SITUATIONS = {
     "Names hold #, ? and %": ["test_each_odd_name_reads_its_own_object"],
     "A shard is stored with Content-Encoding: gzip": [
         "test_a_gzip_shard_with_content_encoding_is_decompressed_once",
-        "sources/test_wire.py::test_decompression_in_transit_cuts_nothing",
+        "sources/test_transport.py::test_decompression_in_transit_cuts_nothing",
     ],
     # The cache
     "Eight processes start one shard at staggered times": ["test_eight_processes_fill_one_cache"],

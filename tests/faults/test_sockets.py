@@ -14,7 +14,7 @@ import trustme
 
 import aioshard
 from aioshard.fetch import ranges, transfer
-from aioshard.sources.wire.poller import Poller
+from aioshard.sources.transport.poller import Poller
 from tests.faults.scripted_s3 import ScriptedS3, halves
 from tests.servers import need_package
 from tests.sources.scripted import ONCE, Last, reply, s3_error
@@ -207,7 +207,7 @@ class Unjoinable(list):
 
 @pytest.mark.parametrize("step", ["stream", "row", "joining a row"])
 async def test_running_out_of_memory_in_a_reply_is_the_caller_s_error(s3, monkeypatch, step):
-    deliver = ranges._Picking.deliver
+    deliver = ranges._MergedTransfer.deliver
 
     def fail_once(data):
         monkeypatch.undo()
@@ -229,7 +229,7 @@ async def test_running_out_of_memory_in_a_reply_is_the_caller_s_error(s3, monkey
         shards, table = await client.ls("s3://b/a.txt"), await client.open_indexed("s3://b/a.txt")
         assert await table.get(5) == RECORDS[5]
         if step == "joining a row":
-            monkeypatch.setattr(ranges._Picking, "deliver", spoil_parts)
+            monkeypatch.setattr(ranges._MergedTransfer, "deliver", spoil_parts)
         else:
             s3.spoil, module = in_halves, transfer if step == "stream" else ranges
             monkeypatch.setattr(module, "bytes", fail_once, raising=False)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from aioshard import AioshardError, Directory, UnavailableError
 from aioshard.sources.azure import listing as azure
-from aioshard.sources.gcs import objects
+from aioshard.sources.gcs import api as gcs
 from aioshard.sources.hdfs import command, failures, pages
 from aioshard.sources.s3 import listing as s3
 from tests.fuzz.inputs import choose, collect, finish, numbered
@@ -35,7 +35,11 @@ def of_gcs(data):
     async def read():
         return chunks.pop()
 
-    page = finish(objects.decode(SimpleNamespace(read=read, close=list), objects.Page, FOLDER))
+    async def send(*_):
+        return SimpleNamespace(read=read, close=list)
+
+    api = SimpleNamespace(send=send, target=lambda *_: "")
+    page = finish(gcs.Api.get_json(api, "", {}, gcs.Page, FOLDER))
     return [item.at(FOLDER + item.name) for item in page.items]
 
 
@@ -47,7 +51,7 @@ def of_webhdfs(data):
 
 
 def of_webhdfs_status(data):
-    return [pages.parse_status(data, FOLDER + "a")]
+    return [pages.parse_status(data, FOLDER + "a").at(FOLDER + "a")]
 
 
 def of_webhdfs_error(data):

@@ -1,10 +1,10 @@
 """HTTP replies to a ranged GET. A flight only searches the head, yet agrees with the parser."""
 
 from aioshard import Shard
-from aioshard.sources.wire.flights import LeanFlight
-from aioshard.sources.wire.parsing import LeanReply
-from aioshard.sources.wire.ranges import ANSWERS, read_range
-from aioshard.sources.wire.replies import refusal
+from aioshard.sources.transport.inline import RawInlineRead
+from aioshard.sources.transport.ranges import ANSWERS, read_range
+from aioshard.sources.transport.raw_reply import RawReply
+from aioshard.sources.transport.replies import refusal
 from tests.fuzz.inputs import choose, collect, finish, in_chunks, numbered
 from tests.sources.scripted import chunked, reply
 
@@ -56,7 +56,7 @@ class Receiver:
 
 def parsed(chunks):
     line = Line()
-    lean = LeanReply.taking_over(line, SHARD.url, body_left=0)
+    lean = RawReply.taking_over(line, SHARD.url, body_left=0)
     line.play(chunks)
     return lean
 
@@ -82,7 +82,7 @@ def by_parser(chunks, start, stop):
 
 def by_flight(chunks, start, stop):
     line, receiver = Line(), Receiver()
-    line.listener = flight = LeanFlight(
+    line.listener = flight = RawInlineRead(
         line, SHARD, start, stop, receiver, lambda lean: negotiated(lean, chunks, start, stop)
     )
     line.play(chunks)

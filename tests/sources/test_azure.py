@@ -10,7 +10,7 @@ import pytest
 
 import aioshard
 from aioshard import AccessError, NotFoundError, Shard, SpecError, UnavailableError
-from aioshard.sources.wire.service import Service
+from aioshard.sources.transport.client import Transport
 from tests.faults.behind_proxy import UnderFaults, served
 from tests.servers import need_package
 from tests.servers.azurite import WRONG_KEY
@@ -43,14 +43,14 @@ def filled(azure):
 @pytest.fixture
 def cloud(serve, monkeypatch):
     """Sends what is meant for Azure to a scripted server, and notes where it was meant to go."""
-    server, send = serve(blob), Service.send
+    server, send = serve(blob), Transport.send
     server.meant = set()
 
     async def divert(self, method, endpoint, *rest):
         server.meant.add(f"{endpoint.scheme}://{endpoint.netloc}")
         return await send(self, method, endpoint.parse(server.url, ""), *rest)
 
-    monkeypatch.setattr(Service, "send", divert)
+    monkeypatch.setattr(Transport, "send", divert)
     return server
 
 

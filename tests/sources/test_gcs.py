@@ -13,7 +13,7 @@ import trustme
 
 import aioshard
 from aioshard import AccessError, ChangedError, NotFoundError, Shard, SpecError, UnavailableError
-from aioshard.sources.wire.service import Service
+from aioshard.sources.transport.client import Transport
 from tests.faults.behind_proxy import UnderFaults, served
 from tests.servers import need_package
 from tests.sources.scripted import LINES, ONCE, Last, everything_in, read, reply
@@ -33,13 +33,13 @@ def store(scripted_gcs):
 @pytest.fixture
 def as_google(store, monkeypatch):
     """Sends what is meant for Google to the scripted server."""
-    send = Service.send
+    send = Transport.send
 
     async def divert(self, method, endpoint, *rest):
         assert (endpoint.scheme, endpoint.netloc) == ("https", "storage.googleapis.com")
         return await send(self, method, endpoint.parse(store.server.url, ""), *rest)
 
-    monkeypatch.setattr(Service, "send", divert)
+    monkeypatch.setattr(Transport, "send", divert)
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from aioshard import (
     UnavailableError,
 )
 from aioshard.sources.s3.listing import parse_page
-from aioshard.sources.wire import pool
+from aioshard.sources.transport import pool
 from tests.sources.scripted import LINES, ONCE, Last, joined, read, reply, s3_error, stored
 
 pytestmark = pytest.mark.anyio

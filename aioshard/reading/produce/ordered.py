@@ -99,7 +99,7 @@ class OrderedProducer(StreamingProducer):
 
     async def _wait_for_room(self) -> None:
         if self._pieces.heads.met_compression:
-            self.ahead.modest_window = _COMPRESSED_READ_AHEAD
+            self.ahead.soft_limit = _COMPRESSED_READ_AHEAD
             limit = min(_EARLY_OUTPUT, self._budget.share // 16)
             for stream in islice(self.ahead.untouched(), _EARLY_SHARDS):
                 self._pieces.heads.start_early(stream, limit)

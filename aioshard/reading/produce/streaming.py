@@ -42,7 +42,7 @@ class StreamingProducer(ABC):
         await self._timeslice.yield_if_due()
         with self.ahead:
             while True:
-                if (found := self.ahead.next_group()) is not None:
+                if (found := self.ahead.next_unit()) is not None:
                     await self._read(*found)
                     await self._wait_for_room()
                 elif self._paused_epoch is not None:

@@ -18,9 +18,9 @@ from aioshard.sources.azure.names import Place
 from aioshard.sources.azure.settings import Settings
 from aioshard.sources.azure.signing import SharedKey
 from aioshard.sources.shared import Token
-from aioshard.sources.tokens import Lease, send_with
-from aioshard.sources.wire.replies import Reply, read_all, refusal
-from aioshard.sources.wire.service import Service, escape, query_of
+from aioshard.sources.tokens import ExpiringToken, send_with
+from aioshard.sources.transport.client import Transport, escape, query_of
+from aioshard.sources.transport.replies import Reply, read_all, refusal
 from aioshard.urls import is_web
 
 # Listings of this version mark folders, and escape the names that XML cannot hold.
@@ -41,19 +41,19 @@ class Call(NamedTuple):
 
 class Account:
     def __init__(
-        self, settings: Settings, service: Service, tasks: Tasks, threads: Threads
+        self, settings: Settings, transport: Transport, tasks: Tasks, threads: Threads
     ) -> None:
         self._endpoint = settings.endpoint
-        self._service = service
+        self._transport = transport
         secrets = dict(settings.secrets)
-        if isinstance(given := secrets.get("credential"), str):  # The SDK takes either so.
+        if isinstance(given := secrets.get("credential"), str):  # A SAS or a key, as in the SDK.
             secrets["sas_token" if "sig=" in given else "account_key"] = secrets.pop("credential")
         key, sas = secrets.get("account_key"), secrets.get("sas_token")
         self._anonymous = bool(secrets.get("anon"))
         self._key = SharedKey(settings.name, key) if key else None
         self._sas = Token(sas, tasks, threads) if sas else None
         self._identity = Identity(secrets, threads)
-        self._bearer = Lease(self._identity.obtain, tasks, threads)
+        self._bearer = ExpiringToken(self._identity.obtain, tasks, threads)
         self._unconfigured = not secrets
         self._private: set[str] = set()
 
@@ -62,7 +62,7 @@ class Account:
         reply = await self._authorized(call)
         if reply.status in answers:
             return reply
-        await read_all(reply, _MAX_ERROR)  # Which keeps the connection.
+        await read_all(reply, _MAX_ERROR)  # So that the connection can be reused.
         raise failure(reply, call.place.url)
 
     def close(self) -> None:
@@ -81,7 +81,7 @@ class Account:
         return await self._signed_in(call)
 
     async def _as_link(self, call: Call) -> Reply:
-        """A bare link is usually public, and to look for an identity can take many seconds."""
+        """Try anonymously first: a plain link is usually public, and signing in can be slow."""
         reply = await self._send(call)
         if reply.status != 401:
             return reply
@@ -120,7 +120,7 @@ class Account:
         )
         if parameters := "&".join(filter(None, (query_of(call.query), *given))):
             path += f"?{parameters}"
-        return await self._service.send(method, self._endpoint, path, headers, place.url, body)
+        return await self._transport.send(method, self._endpoint, path, headers, place.url, body)
 
 
 def code_of(reply: Reply) -> str:

@@ -9,7 +9,7 @@ from aioshard.runtime.threads import Threads
 
 _SCOPE = "https://storage.azure.com/.default"
 # By name, since a caller's credential needs none of Azure's packages.
-_PASSING = ("ServiceRequestError", "ServiceResponseError", "ConnectionError", "TimeoutError")
+_TRANSIENT = ("ServiceRequestError", "ServiceResponseError", "ConnectionError", "TimeoutError")
 
 
 class Identity:
@@ -30,7 +30,7 @@ class Identity:
             raise
         except Exception as error:
             failure = _failure(error)
-        raise failure  # Out here, since these errors quote what a tool or a server has said.
+        raise failure  # Outside `except`: these errors quote what a tool or a server has said.
 
     def close(self) -> None:
         """The caller closes a credential that it gave."""
@@ -55,7 +55,7 @@ def _failure(error: Exception) -> AioshardError:
     name = type(error).__name__
     # azure-identity wraps a network failure in its own error.
     causes = (kind for each in (error, error.__cause__) for kind in type(each).__mro__)
-    if any(kind.__name__ in _PASSING for kind in causes):
+    if any(kind.__name__ in _TRANSIENT for kind in causes):
         return UnavailableError(f"the service that gives Azure tokens fails ({name})")
     return AccessError(
         f"cannot get an Azure token ({name}); run `az login`, or give the storage option "

@@ -49,7 +49,7 @@ def locate(url: str) -> Place:
 
 
 def opens_container(query: str) -> bool:
-    """Whether a query may serve for other blobs than the one that it came with."""
+    """Whether a query is a SAS that may also grant access to other blobs."""
     return bool(_SAS.search(query)) and not _ONE_VERSION.search(query)
 
 

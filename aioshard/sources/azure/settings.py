@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aioshard.errors import SpecError
-from aioshard.sources.wire.service import Endpoint
+from aioshard.sources.transport.client import Endpoint
 from aioshard.urls import AZURE_HOST
 
 _CREDENTIALS = ("anon", "credential", "account_key", "sas_token", "client_secret")
@@ -29,7 +29,7 @@ _NAME = re.compile(r"[A-Za-z0-9-]{1,63}")
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Settings:
-    """`secrets` is the one group of settings that holds the credentials; empty if none does."""
+    """`secrets` is the one layer of settings that holds the credentials; empty if none does."""
 
     name: str
     endpoint: Endpoint
@@ -66,7 +66,7 @@ def _endpoint(address: str) -> Endpoint:
 
 
 def _owner(layer: Mapping[str, Any]) -> str:
-    """The account that a group of settings is for; empty if it does not say."""
+    """The account that a layer of settings is for; empty if it does not say."""
     if layer.get("account_name") or not layer.get("account_host"):
         return str(layer.get("account_name") or "")
     endpoint = _endpoint(layer["account_host"])

@@ -14,9 +14,9 @@ from aioshard.sources.azure.listing import parse_page
 from aioshard.sources.azure.names import Place, for_url, from_url, locate, opens_container
 from aioshard.sources.azure.settings import settings_for
 from aioshard.sources.paging import MAX_PAGE, PagedSource
-from aioshard.sources.wire.ranges import ANSWERS, read_range
-from aioshard.sources.wire.replies import Reply, malformed, read_all
-from aioshard.sources.wire.service import Service
+from aioshard.sources.transport.client import Transport
+from aioshard.sources.transport.ranges import ANSWERS, read_range
+from aioshard.sources.transport.replies import Reply, malformed, read_all
 from aioshard.urls import is_web
 
 
@@ -28,7 +28,7 @@ class AzureSource(PagedSource):
         self._options = options
         self._threads = threads
         self._tasks = Tasks()
-        self._service = Service(options.get("verify", True), self._tasks, threads)
+        self._transport = Transport(options.get("verify", True), threads)
         self._accounts: dict[str, Account] = {}
 
     async def list_page(
@@ -87,7 +87,7 @@ class AzureSource(PagedSource):
 
     async def aclose(self) -> None:
         await self._tasks.aclose()
-        await self._service.aclose()
+        await self._transport.aclose()
         for account in self._accounts.values():
             account.close()
 
@@ -109,7 +109,7 @@ class AzureSource(PagedSource):
         if (account := self._accounts.get(place.host)) is None:
             try:
                 settings = settings_for(place.host, self._options)
-                account = Account(settings, self._service, self._tasks, self._threads)
+                account = Account(settings, self._transport, self._tasks, self._threads)
             except AioshardError as error:
                 raise type(error)(error.reason, url=place.url) from None
             self._accounts[place.host] = account

@@ -8,8 +8,8 @@ from aioshard.runtime.threads import Threads
 from aioshard.sources.azure.account import Account, Call, code_of, failure
 from aioshard.sources.azure.names import Place
 from aioshard.sources.paging import MAX_PAGE
-from aioshard.sources.wire.replies import read_all
-from aioshard.sources.wire.service import content_md5
+from aioshard.sources.transport.client import content_md5
+from aioshard.sources.transport.replies import read_all
 
 
 async def put(account: Account, threads: Threads, call: Call, *, overwrite: bool) -> None:
@@ -54,13 +54,13 @@ class BlockUpload:
         try:
             await put(self._account, self._threads, call, overwrite=overwrite)
         except ExistsError:
-            # An attempt whose answer was lost may have been the one that took the name.
+            # An earlier attempt may have succeeded, with only its reply lost.
             if not (repeated and await self._is_published()):
                 self._may_be_published = False
                 raise
 
     async def abort(self) -> None:
-        """Azure has no request for this. It drops uncommitted blocks, which nobody sees, itself."""
+        """Do nothing. Uncommitted blocks are invisible, and Azure removes them itself."""
 
     def _id(self, number: int) -> str:
         return base64.b64encode(f"{self._own}{number:06}".encode()).decode()

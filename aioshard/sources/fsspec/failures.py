@@ -5,7 +5,7 @@ import re
 import ssl
 
 from aioshard.errors import AccessError, AioshardError, NotFoundError, SpecError, UnavailableError
-from aioshard.sources.wire.replies import refusal
+from aioshard.sources.transport.replies import refusal
 
 # By name, since each class belongs to a package that may be absent.
 _REFUSALS = {

@@ -14,7 +14,7 @@ from aioshard.runtime.threads import Threads
 T = TypeVar("T")
 Info = dict[str, Any]
 
-_POLL = 0.05  # Seconds between looks at whether a login that waits its turn is still wanted.
+_POLL = 0.05  # Seconds between checks of whether a login that waits its turn is still wanted.
 
 
 class AsyncSession:
@@ -24,10 +24,10 @@ class AsyncSession:
         self._system = system
 
     async def info(self, path: str) -> Info:
-        return dict(await _fresh(self._system, path)._info(path))
+        return dict(await _uncached(self._system, path)._info(path))
 
     async def ls(self, path: str) -> list[Info]:
-        return list(await _fresh(self._system, path)._ls(path, detail=True))
+        return list(await _uncached(self._system, path)._ls(path, detail=True))
 
     async def read(self, path: str, start: int, count: int | None) -> bytes:
         span = {} if count is None else {"start": start, "end": start + count}
@@ -41,9 +41,9 @@ class AsyncSession:
 
 
 class SyncSession:
-    """Serves one call at a time, as FTP and SFTP need, on threads that nobody ever waits for.
+    """Serves one call at a time, as FTP and SFTP need, on threads that closing does not wait for.
 
-    A login cannot be broken off, so it holds one of the `logins` even once it is abandoned.
+    A login cannot be interrupted, so it holds one of the `logins` even once it is abandoned.
     """
 
     def __init__(self, make: Callable[[], Any], logins: threading.Semaphore) -> None:
@@ -53,13 +53,13 @@ class SyncSession:
         self._file: Any = None
         self._closed = False
         self._closing = threading.Lock()
-        self._threads = Threads(2)  # The second hangs up while the first is stalled.
+        self._threads = Threads(2)  # The second disconnects while the first is stalled.
 
     async def info(self, path: str) -> Info:
-        return await self._run(lambda: _info(_fresh(self._system, path), path))
+        return await self._run(lambda: _info(_uncached(self._system, path), path))
 
     async def ls(self, path: str) -> list[Info]:
-        return await self._run(lambda: _ls(_fresh(self._system, path), path))
+        return await self._run(lambda: _ls(_uncached(self._system, path), path))
 
     async def read(self, path: str, start: int, count: int | None) -> bytes:
         """The file stays open until `close_file`, since seeking in an archive is slow."""
@@ -81,7 +81,7 @@ class SyncSession:
     def abandon(self) -> None:
         if not self._closed:
             self._closed = True
-            self._threads.submit(self._hang_up)
+            self._threads.submit(self._disconnect)
             self._threads.shutdown(wait=False, cancel_futures=False)
 
     async def _run(self, call: Callable[[], T]) -> T:
@@ -92,7 +92,7 @@ class SyncSession:
                 return call()
             finally:
                 if self._closed:  # It may have connected or opened since we hung up.
-                    self._hang_up()
+                    self._disconnect()
 
         return await self._threads.run(run)
 
@@ -106,9 +106,9 @@ class SyncSession:
             self._system = self._make()
         finally:
             self._logins.release()
-        _hurry(_ssh_client(self._system))
+        _disable_nagle(_ssh_client(self._system))
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         # fsspec has no call for this: these are where SFTP and FTP keep their connections.
         system = self._system
         ssh = _ssh_client(system)
@@ -122,15 +122,15 @@ def _ssh_client(system: Any) -> Any:
     return system.client if hasattr(system, "ssh_kwargs") else None
 
 
-def _hurry(ssh: Any) -> None:
+def _disable_nagle(ssh: Any) -> None:
     """paramiko leaves Nagle's algorithm on, which makes its reads five times slower."""
     if ssh and isinstance(link := ssh.get_transport().sock, socket.socket):
         with suppress(OSError):
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
-def _fresh(system: Any, path: str) -> Any:
-    """A remembered listing would hide that a file has changed."""
+def _uncached(system: Any, path: str) -> Any:
+    """Clear the cached listings of a path, which would hide that a file has changed."""
     for each in (path, system._parent(path)):
         system.invalidate_cache(each)
     return system
@@ -153,5 +153,5 @@ def _ls(system: Any, path: str) -> list[Info]:
 
 
 def _is_refused(system: Any, folder: str) -> bool:
-    """FTP gives a folder that the server will not list as empty, but does not remember it."""
+    """Whether FTP refused a listing. It then looks empty, but is missing from the cache."""
     return isinstance(system, FTPFileSystem) and folder not in system.dircache

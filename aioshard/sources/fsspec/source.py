@@ -1,4 +1,4 @@
-"""The fsspec source. Reads cannot name a version, so each block is checked after it is read."""
+"""The fsspec source. Reads cannot name a version, so each chunk is checked after it is read."""
 
 import inspect
 import threading
@@ -17,17 +17,17 @@ from aioshard.shard import Directory, Shard, check_unchanged
 from aioshard.sources.fsspec.failures import failure, misconfigured
 from aioshard.sources.fsspec.sessions import AsyncSession, Info, SyncSession
 from aioshard.sources.stores import LOGIN
-from aioshard.sources.wire.replies import cut_short
+from aioshard.sources.transport.replies import cut_short
 
 Session = AsyncSession | SyncSession
 
-# Bytes for one call. Its end is the only sign of progress, so a slow link must manage it in time.
-_BLOCK = 2 * MIB
+# Bytes per call. A slow link must deliver this much within the stall timeout.
+_CHUNK = 2 * MIB
 # Sessions of a sync file system, and logins at one host. OpenSSH drops those beyond ten at once.
 _SESSIONS = 8
-# Links to folders, one inside another, that we take for a circle.
+# More nested links to folders than this are taken for a loop.
 _MAX_LINKS = 8
-# What file systems call the thing that changes with the content, the surest first.
+# The fields that can serve as a version, the most reliable first.
 _VERSIONS = (
     "ETag", "etag", "blob_id", "sha", "md5", "CRC", "mtime", "modify", "LastModified",
     "last_modified", "modified", "updated", "created",
@@ -85,20 +85,20 @@ class FsspecSource:
             # Without a size, an async file system has no way to give part of a file.
             at_once = shard.size is None and isinstance(session, AsyncSession)
             while end is None or start < end:
-                count = _BLOCK if end is None else min(_BLOCK, end - start)
-                block = await session.read(path, start, None if at_once else count)
+                count = _CHUNK if end is None else min(_CHUNK, end - start)
+                chunk = await session.read(path, start, None if at_once else count)
                 _check(shard, await session.info(path))
                 if at_once:
-                    yield block[start:stop]
+                    yield chunk[start:stop]
                     return
-                if not block and shard.size is None:
+                if not chunk and shard.size is None:
                     return
-                if not block:
+                if not chunk:
                     raise cut_short(shard.url)
-                if len(block) > count:
+                if len(chunk) > count:
                     raise RangeIgnoredError("the file system ignores ranges", url=shard.url)
-                start += len(block)
-                yield block
+                start += len(chunk)
+                yield chunk
 
     async def aclose(self) -> None:
         self._closed = True
@@ -146,17 +146,17 @@ class FsspecSource:
                 return
             idle = self._idle.setdefault(key, [])
             logins = self._logins.setdefault(key, threading.Semaphore(_SESSIONS))
-            session, sound = idle.pop() if idle else SyncSession(make, logins), False
+            session, reusable = idle.pop() if idle else SyncSession(make, logins), False
             try:
                 yield session, path
                 await session.close_file()
-                sound = True
+                reusable = True
             except FileNotFoundError:  # Looking for indexes meets many, and a login is slow.
                 await session.close_file()
-                sound = True
+                reusable = True
                 raise
             finally:
-                if sound and not self._closed and len(idle) < _SESSIONS:
+                if reusable and not self._closed and len(idle) < _SESSIONS:
                     idle.append(session)
                 else:
                     session.abandon()
@@ -201,7 +201,7 @@ def _describe(url: str, info: Info) -> Shard | Directory:
 
 
 def _version(info: Info, names: Sequence[str]) -> str | None:
-    """It names its field, since a listing and a look-up need not give the same ones."""
+    """The version, with its field's name, since a listing and `info` may give different fields."""
     for name in names:
         if (value := info.get(name)) is not None:
             return f"{name}:{value.timestamp() if isinstance(value, datetime) else value}"

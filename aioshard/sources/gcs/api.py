@@ -1,19 +1,27 @@
-"""Requests to the JSON API, and the names in them."""
+"""Requests to the JSON API, and the objects in its replies."""
 
 import os
 import re
 from collections.abc import Container, Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from aioshard.arguments import KIB
 from aioshard.errors import NotFoundError, SpecError
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
+from aioshard.shard import Shard
+from aioshard.sources.documents import Size, parse_json
 from aioshard.sources.gcs.identity import DEFAULT, token_for
+from aioshard.sources.paging import MAX_PAGE
 from aioshard.sources.tokens import send_with
-from aioshard.sources.wire.replies import Reply, read_all, refusal
-from aioshard.sources.wire.service import Endpoint, Service, escape, query_of
+from aioshard.sources.transport.client import Endpoint, Transport, escape, query_of
+from aioshard.sources.transport.replies import Reply, malformed, read_all, refusal
 
+T = TypeVar("T")
+
+FIELDS = "name,size,generation"
 _URL = re.compile(r"\w+://([\w.-]+)(?:/(.*))?", re.ASCII | re.DOTALL)
 _REASON = re.compile(rb'"reason": ?"(\w{1,64})"')
 _MAX_ERROR = 16 * KIB
@@ -36,6 +44,23 @@ def object_path(url: str) -> str:
     return f"/storage/v1/b/{bucket}/o/{escape(name, safe='')}"
 
 
+class Object(msgspec.Struct):
+    name: str
+    size: Size
+    generation: int
+
+    def at(self, url: str) -> Shard:
+        name = self.name.rpartition("/")[2]
+        return Shard(url, size=self.size, version=str(self.generation), name=name)
+
+
+class Page(msgspec.Struct, rename="camel"):
+    kind: str  # Without it, any JSON object would pass for an empty folder.
+    items: list[Object] = []
+    prefixes: list[str] = []
+    next_page_token: str | None = None
+
+
 class Api:
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         address = options.get("endpoint_url") or os.environ.get("STORAGE_EMULATOR_HOST")
@@ -49,7 +74,7 @@ class Api:
         given = options.get("token") or (DEFAULT if self.is_google else "anon")
         self._tasks = tasks = Tasks()
         self._token = None if options.get("anon") else token_for(given, tasks, threads)
-        self._service = Service(options.get("verify", True), tasks, threads)
+        self._transport = Transport(options.get("verify", True), threads)
         payer = options.get("project") or os.environ.get("GOOGLE_CLOUD_PROJECT")
         self._billing = {"userProject": payer} if payer and options.get("requester_pays") else {}
 
@@ -71,7 +96,7 @@ class Api:
 
         async def send(token: str) -> Reply:
             sent = {**(headers or {}), **({"authorization": f"Bearer {token}"} if token else {})}
-            return await self._service.send(method, self._endpoint, target, sent, url, body)
+            return await self._transport.send(method, self._endpoint, target, sent, url, body)
 
         reply = await (send_with(self._token, send, url) if self._token else send(""))
         if reply.status in answers:
@@ -79,6 +104,19 @@ class Api:
         reason = _REASON.search(await read_all(reply, _MAX_ERROR))
         raise refusal(reply.status, reply.headers, url, reason[1].decode() if reason else "")
 
+    async def get_json(
+        self, path: str, query: Mapping[str, str | None], kind: type[T], url: str
+    ) -> T:
+        reply = await self.send("GET", self.target(path, query), url, (200,))
+        body = await read_all(reply, MAX_PAGE)
+        try:
+            return parse_json(body, kind)
+        except ValueError:
+            raise malformed("an answer that is cut short or is not GCS's", url) from None
+
+    async def describe(self, url: str) -> Shard:
+        return (await self.get_json(object_path(url), {"fields": FIELDS}, Object, url)).at(url)
+
     async def aclose(self) -> None:
         await self._tasks.aclose()
-        await self._service.aclose()
+        await self._transport.aclose()

@@ -12,7 +12,7 @@ from aioshard.errors import AccessError, AioshardError, UnavailableError, missin
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
 from aioshard.sources.shared import Token
-from aioshard.sources.tokens import Lease
+from aioshard.sources.tokens import ExpiringToken
 
 DEFAULT = "google_default"
 _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
@@ -21,12 +21,12 @@ _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
 def token_for(given: Any, tasks: Tasks, threads: Threads) -> Token | None:
     if given == "anon":
         return None
-    if callable(given) or (isinstance(given, str) and not _is_looked_up(given)):
+    if callable(given) or (isinstance(given, str) and not _names_credentials(given)):
         return Token(given, tasks, threads)
-    return Lease(partial(threads.run, _Identity(given).obtain), tasks, threads)
+    return ExpiringToken(partial(threads.run, _Identity(given).obtain), tasks, threads)
 
 
-def _is_looked_up(text: str) -> bool:
+def _names_credentials(text: str) -> bool:
     # A misspelled path must not be sent as a token.
     is_path = text.endswith(".json") or text.startswith(("/", "~", ".")) or os.path.isfile(text)
     return is_path or text in (DEFAULT, "cloud")
@@ -60,7 +60,7 @@ class _Identity:
             expiry = self._credentials.expiry  # In UTC, without a zone.
             expires = expiry.replace(tzinfo=UTC).timestamp() if expiry else math.inf
             return self._credentials.token, expires
-        raise failure  # Out here, since these errors quote the file or the server's answer.
+        raise failure  # Outside `except`: these errors quote the file or the server's answer.
 
     def _load(self) -> Any:
         import google.auth

@@ -10,11 +10,10 @@ from aioshard.protocols import Abilities
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.gcs import uploads
-from aioshard.sources.gcs.api import Api, bucket_path, object_path, split_url
-from aioshard.sources.gcs.objects import FIELDS, Page, decode, describe
+from aioshard.sources.gcs.api import FIELDS, Api, Page, bucket_path, object_path, split_url
 from aioshard.sources.paging import PagedSource
-from aioshard.sources.wire.ranges import ANSWERS, read_range
-from aioshard.sources.wire.replies import Reply
+from aioshard.sources.transport.ranges import ANSWERS, read_range
+from aioshard.sources.transport.replies import Reply
 
 
 class GcsSource(PagedSource):
@@ -34,8 +33,7 @@ class GcsSource(PagedSource):
             "pageToken": token,
             "fields": f"kind,items({FIELDS}),prefixes,nextPageToken",
         }
-        target = self._api.target(bucket_path(directory), query)
-        page = await decode(await self._api.send("GET", target, directory, (200,)), Page, directory)
+        page = await self._api.get_json(bucket_path(directory), query, Page, directory)
         root = directory.removesuffix(folder)
         entries: Iterable[Shard | Directory] = chain(
             (item.at(root + item.name) for item in page.items),
@@ -46,7 +44,7 @@ class GcsSource(PagedSource):
     async def stat(self, url: str, /) -> Shard | Directory:
         if _is_folder(url):
             return Directory(url.removesuffix("/") + "/")
-        return await describe(self._api, url)
+        return await self._api.describe(url)
 
     def read(self, shard: Shard, start: int, stop: int | None, /) -> AsyncGenerator[bytes, None]:
         return read_range(partial(self._download, shard), shard, start, stop)

@@ -12,14 +12,13 @@ from aioshard.arguments import KIB
 from aioshard.errors import AccessError, ChangedError, NotFoundError, UnavailableError, name_taken
 from aioshard.runtime.threads import Threads
 from aioshard.sources.gcs.api import Api, bucket_path, split_url
-from aioshard.sources.gcs.objects import describe
-from aioshard.sources.wire.replies import malformed
+from aioshard.sources.transport.replies import malformed
 
 # All of a session's requests but its last hold a multiple of this.
 _QUANTUM = 256 * KIB
-# As a condition: there is no such object.
+# The generation that, as a precondition, means that the object must not exist.
 _ABSENT = "0"
-# To a DELETE, 499 is success. A session that an emulator cannot cancel is never seen.
+# Statuses that end an abort. 499 is success; an emulator may not support cancelling.
 _SETTLED = (200, 204, 404, 405, 410, 499, 501)
 # An emulator says 0-0 when it has nothing. GCS passes over a byte that is sent again.
 _RECEIVED = re.compile(r"bytes=0-([1-9][0-9]{0,18})")
@@ -40,9 +39,9 @@ async def put(api: Api, threads: Threads, url: str, data: bytes, *, overwrite: b
 
 
 async def begin(api: Api, threads: Threads, url: str) -> "ResumableUpload":
-    """A session takes its condition at its start, when we do not know yet whether to overwrite.
+    """Start a session. It fixes its precondition now, before `overwrite` is known.
 
-    So it may replace only what is there now, and `publish` decides whether it does.
+    So it may replace only the current generation, and `publish` decides whether it does.
     """
     generation = await _generation(api, url)
     name = split_url(url)[1]
@@ -65,7 +64,7 @@ class ResumableUpload:
         self._api = api
         self._threads = threads
         self._url = url
-        self._session = session  # As good as a token.
+        self._session = session  # A secret: it grants access by itself.
         self._generation = generation
         self._size = self._checksum = 0
         self._tail = b""
@@ -99,7 +98,7 @@ class ResumableUpload:
             (await self._api.send("DELETE", self._session, self._url, _SETTLED)).close()
 
     async def _send(self, offset: int, data: bytes, *, finish: bool) -> None:
-        """The store may keep only the start of a request, and says how much."""
+        """Send data, repeating the part that the store reports as not yet stored."""
         end, total = offset + len(data), str(self._size) if finish else "*"
         at = await self._request("*/*", b"") if self._received is None else self._received
         while not self._published and (finish or at < end):
@@ -130,13 +129,13 @@ class ResumableUpload:
 
 async def _generation(api: Api, url: str) -> str:
     try:
-        return (await describe(api, url)).version or _ABSENT
+        return (await api.describe(url)).version or _ABSENT
     except (NotFoundError, AccessError):  # A role may allow creating objects and nothing else.
         return _ABSENT
 
 
 async def _guard_emulator(api: Api, url: str) -> None:
-    """Emulators ignore conditions, and would replace the object without a word."""
+    """Raise if the name is taken. Emulators ignore preconditions, and would replace it."""
     if not api.is_google and await _generation(api, url) != _ABSENT:
         raise name_taken(url)
 

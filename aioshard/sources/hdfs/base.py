@@ -1,4 +1,4 @@
-"""A source made of a few file operations: versions, tokens and writing are the same in each way."""
+"""What the three HDFS sources share: version checks, tokens and writing."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -12,18 +12,18 @@ from aioshard.errors import AioshardError, NotFoundError, SpecError, Unavailable
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard, changed, check_unchanged
-from aioshard.sources.hdfs.drafts import Draft
 from aioshard.sources.hdfs.failures import LoginError
-from aioshard.sources.shared import Issued, Token
-from aioshard.sources.wire.replies import cut_short
+from aioshard.sources.hdfs.uploads import HdfsUpload
+from aioshard.sources.shared import IssuedToken, Token
+from aioshard.sources.transport.replies import cut_short
 
 T = TypeVar("T")
 
 _SMALLEST_BLOCK = MIB
-# Where blocks are small, one look at the file vouches for this many bytes, which wait for it.
-_BETWEEN_LOOKS = 16 * MIB
-# Seconds that a write spends on removing drafts.
-_TIDYING = 5.0
+# With small HDFS blocks, this many bytes are held back for one version check.
+_BETWEEN_CHECKS = 16 * MIB
+# Seconds that a write spends on removing the temporary files of failed writes.
+_CLEANUP_SECONDS = 5.0
 
 
 class HdfsSource(ABC):
@@ -33,15 +33,15 @@ class HdfsSource(ABC):
         self._tasks = Tasks()
         given = options.get("token")
         self._token = Token(given, self._tasks, threads) if given else None
-        self._litter: list[Draft] = []
+        self._failed_uploads: list[HdfsUpload] = []
 
     @abstractmethod
-    async def look(self, url: str) -> tuple[Shard | Directory, int]:
-        """What has this name, and the length of its blocks, or 0 if HDFS does not say."""
+    async def status(self, url: str) -> tuple[Shard | Directory, int]:
+        """Describe a name, and give its HDFS block size, or 0 if that is unknown."""
 
     @abstractmethod
     def stream(self, url: str, start: int, stop: int | None) -> AsyncGenerator[bytes, None]:
-        """Bytes of whatever has this name now."""
+        """Read the current file, without checking its version."""
 
     @abstractmethod
     async def write(self, url: str, data: bytes, *, append: bool) -> None:
@@ -54,30 +54,30 @@ class HdfsSource(ABC):
     async def delete(self, url: str, /) -> None: ...
 
     async def stat(self, url: str, /) -> Shard | Directory:
-        return (await self.look(url))[0]
+        return (await self.status(url))[0]
 
     async def read(
         self, shard: Shard, start: int, stop: int | None, /
     ) -> AsyncGenerator[bytes, None]:
-        """HDFS cannot read on a condition, and may look up each block of a read by the name.
+        """Read, and check the version after each HDFS block has begun and before it is given.
 
-        So a block's bytes are given only after a look at the file, made once the block has begun.
+        HDFS has no conditional read, and may look up each of its blocks by the file name.
         """
         if stop is not None and start >= stop:
             return
         found, held = None, deque[bytes]()
-        position = looked_at = vouched_for = start
+        position = checked_at = checked_until = start
         try:
             async with aclosing(self.stream(shard.url, start, stop)) as chunks:
                 async for chunk in chunks:
                     held.append(chunk)
                     position += len(chunk)
-                    if found is None or position > max(vouched_for, looked_at + _BETWEEN_LOOKS):
+                    if found is None or position > max(checked_until, checked_at + _BETWEEN_CHECKS):
                         found, block = await self._unchanged(found or shard)
-                        looked_at, vouched_for = position, position + -position % block
+                        checked_at, checked_until = position, position + -position % block
                     if position > (found.size or 0):
                         raise changed(shard)
-                    while held and position <= vouched_for:
+                    while held and position <= checked_until:
                         yield held.popleft()
         except UnavailableError:
             # A range past the end, or blocks that are gone, fail like a DataNode that is down.
@@ -96,47 +96,47 @@ class HdfsSource(ABC):
             raise cut_short(shard.url)
 
     async def put(self, url: str, data: bytes, /, *, overwrite: bool) -> None:
-        draft = await self.begin_upload(url)
+        upload = await self.begin_upload(url)
         try:
-            await draft.put_part(0, 0, data, last=True)
-            await draft.publish(overwrite=overwrite)
+            await upload.put_part(0, 0, data, last=True)
+            await upload.publish(overwrite=overwrite)
         except BaseException:
-            self._litter.append(draft)
+            self._failed_uploads.append(upload)
             raise
         finally:
-            await self._tidy()
+            await self._remove_failed_uploads()
 
-    async def begin_upload(self, url: str, /) -> Draft:
+    async def begin_upload(self, url: str, /) -> HdfsUpload:
         if url.endswith("/") or url.count("/") < 3:
             raise SpecError("this is a folder; name a file to write", url=url)
-        return Draft(self, url)
+        return HdfsUpload(self, url)
 
     async def aclose(self) -> None:
         await self._tasks.aclose()
 
-    async def _tidy(self) -> None:
-        """What failed a write often keeps its draft too, so the next write tries again."""
+    async def _remove_failed_uploads(self) -> None:
+        """Remove the temporary files of failed writes. The next write retries any that stay."""
         with suppress(UnavailableError, TimeoutError):
-            async with asyncio.timeout(_TIDYING):
-                while self._litter:
-                    draft = self._litter.pop()
+            async with asyncio.timeout(_CLEANUP_SECONDS):
+                while self._failed_uploads:
+                    upload = self._failed_uploads.pop()
                     try:
-                        await draft.abort()
+                        await upload.abort()
                     except (UnavailableError, asyncio.CancelledError):
-                        self._litter.append(draft)
+                        self._failed_uploads.append(upload)
                         raise
                     except AioshardError:
                         continue
 
     async def _unchanged(self, shard: Shard) -> tuple[Shard, int]:
-        found, block = await self.look(shard.url)
+        found, block = await self.status(shard.url)
         if not isinstance(found, Shard):
             raise NotFoundError("this is a folder, not a file", url=shard.url)
         check_unchanged(shard, size=found.size, version=found.version)
         return found, max(block, _SMALLEST_BLOCK)
 
-    async def _logged_in(self, attempt: Callable[[Issued | None], Awaitable[T]]) -> T:
-        """Once more with a new token, if HDFS refuses the old one and there is a way to renew."""
+    async def _logged_in(self, attempt: Callable[[IssuedToken | None], Awaitable[T]]) -> T:
+        """Run an attempt, and repeat it with a new token if HDFS refuses a renewable one."""
         if (token := self._token) is None:
             return await attempt(None)
         issued = await token.get()

@@ -1,4 +1,4 @@
-"""Requests on threads, which a cancellation ends by cutting their sockets."""
+"""Blocking requests on threads, which are cancelled by shutting down their sockets."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ import urllib3
 
 from aioshard.errors import AioshardError
 from aioshard.sources.hdfs.failures import failure
-from aioshard.sources.wire.replies import cut_short, unreachable
+from aioshard.sources.transport.replies import cut_short, unreachable
 
 T = TypeVar("T")
 
@@ -23,11 +23,11 @@ _this_thread = threading.local()
 
 
 class NextNameNode(requests.ConnectionError):  # type: ignore[misc]
-    """The package moves on after a connection error."""
+    """Makes the `hdfs` package try the next NameNode, as it does after a connection error."""
 
 
 class Call:
-    """One exchange, which may take several trips to a thread."""
+    """One request and its reply, which may take several calls on a thread."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -54,14 +54,14 @@ class Call:
             if ended:
                 self.end()
         problem.__context__ = None
-        raise problem  # Out here, since requests' errors hold the token.
+        raise problem  # Outside `except`: requests' errors hold the token.
 
     def keep(self, response: T) -> T:
         self._response = response
         return response
 
     def use(self, connection: socket.socket | None) -> None:
-        """Keeps a descriptor of its own, since TLS takes over the one that it is given."""
+        """Note the socket to shut down. It is duplicated, since TLS takes over the original."""
         with self._lock:
             if self._handle:
                 self._handle.close()
@@ -98,16 +98,16 @@ def _classify(error: BaseException, url: str) -> AioshardError:
     return unreachable(error, "the server", url)
 
 
-def _cuttable(pool: Any) -> Any:
-    """A kind of urllib3 pool whose sockets are known to the call that is using them."""
+def _cancellable(pool: Any) -> Any:
+    """Subclass a urllib3 pool so that the current `Call` knows its socket."""
 
     class Connection(pool.ConnectionCls):  # type: ignore[misc]
         def _new_conn(self) -> socket.socket:
             *others, last = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
             for address in others:
                 with suppress(OSError):
-                    return _dial(address)
-            return _dial(last)
+                    return _open_connection(address)
+            return _open_connection(last)
 
         def request(self, *arguments: Any, **options: Any) -> None:
             _use(self.sock)
@@ -128,7 +128,7 @@ def _use(connection: socket.socket | None) -> None:
         call.use(connection)
 
 
-def _dial(address: Any) -> socket.socket:
+def _open_connection(address: Any) -> socket.socket:
     connection = socket.socket(*address[:3])
     try:
         _use(connection)
@@ -136,7 +136,7 @@ def _dial(address: Any) -> socket.socket:
         connection.settimeout(_CONNECT)
         connection.connect(address[4])
         connection.settimeout(None)
-        _use(connection)  # Cutting a socket that has not begun to connect does nothing.
+        _use(connection)  # A cancellation before `connect` had no effect, so check.
     except BaseException:
         connection.close()
         raise
@@ -144,8 +144,8 @@ def _dial(address: Any) -> socket.socket:
 
 
 _POOLS = {
-    "http": _cuttable(urllib3.HTTPConnectionPool),
-    "https": _cuttable(urllib3.HTTPSConnectionPool),
+    "http": _cancellable(urllib3.HTTPConnectionPool),
+    "https": _cancellable(urllib3.HTTPSConnectionPool),
 }
 
 # They log each URL with its token, and the body of a 401. The application's calls log as before.
@@ -153,7 +153,7 @@ for _name in ("hdfs.client", "urllib3.connectionpool", "urllib3.connection"):
     logging.getLogger(_name).addFilter(lambda record: current_call() is None)
 
 
-class CuttableAdapter(requests.adapters.HTTPAdapter):  # type: ignore[misc]
+class CancellableAdapter(requests.adapters.HTTPAdapter):  # type: ignore[misc]
     def __init__(self, connections: int) -> None:
         super().__init__(pool_maxsize=connections)
         self.poolmanager.pool_classes_by_scheme = _POOLS

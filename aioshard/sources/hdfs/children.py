@@ -12,7 +12,7 @@ from typing import IO
 from aioshard.arguments import MIB
 from aioshard.errors import SpecError, UnavailableError
 
-_POLL = 0.005  # Seconds between looks at a child that is about to end.
+_POLL = 0.005  # Seconds between checks of a child that is about to end.
 
 
 def socket_pair(url: str) -> tuple[socket.socket, socket.socket]:
@@ -26,19 +26,19 @@ def socket_pair(url: str) -> tuple[socket.socket, socket.socket]:
     return ours, theirs
 
 
-def hang_up(connection: socket.socket) -> None:
+def disconnect(connection: socket.socket) -> None:
     with suppress(OSError):  # Closing alone says nothing while a forked child has a copy.
         connection.shutdown(socket.SHUT_RDWR)
     connection.close()
 
 
 class Child:
-    """`line` is its standard input and output."""
+    """A child process. The socket `connection` is its standard input and output."""
 
     def __init__(
         self, arguments: Sequence[str], environment: Mapping[str, str], errors: IO[bytes], url: str
     ) -> None:
-        self.line, theirs = socket_pair(url)
+        self.connection, theirs = socket_pair(url)
         try:
             # In a session of its own, so that what a wrapper script starts is ended with it.
             self._process = subprocess.Popen(
@@ -50,7 +50,7 @@ class Child:
                 start_new_session=True,
             )
         except OSError as error:
-            self.line.close()
+            self.connection.close()
             kind = SpecError if error.filename else UnavailableError
             raise kind(f"cannot run {arguments[0]}: {error.strerror}", url=url) from None
         finally:
@@ -76,4 +76,4 @@ class Child:
             await self.status()
         finally:
             self._process.wait()  # If we are cancelled again: a killed process ends at once.
-            hang_up(self.line)
+            disconnect(self.connection)

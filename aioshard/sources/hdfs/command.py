@@ -16,12 +16,12 @@ from aioshard.protocols import Abilities
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.hdfs.children import Child
-from aioshard.sources.hdfs.complaints import command_failure
-from aioshard.sources.hdfs.drafts import Draft
+from aioshard.sources.hdfs.failures import command_failure
 from aioshard.sources.hdfs.names import entry
 from aioshard.sources.hdfs.rpc import RpcSource
-from aioshard.sources.shared import Issued
-from aioshard.sources.wire.replies import malformed
+from aioshard.sources.hdfs.uploads import HdfsUpload
+from aioshard.sources.shared import IssuedToken
+from aioshard.sources.transport.replies import malformed
 
 _BUSY = 4  # JVMs that are at work.
 _READERS = 16  # JVMs that are reading, most of them paused until their bytes are wanted.
@@ -42,13 +42,13 @@ class CommandSource(RpcSource):
         self._busy = asyncio.Semaphore(_BUSY)
         self._readers = asyncio.Semaphore(_READERS)
         self._children: set[Child] = set()
-        # The reading JVMs whose caller is not asking for more, with the bytes given and the task.
+        # The reading JVMs whose caller has paused, each with its bytes so far and its task.
         self._paused: dict[Child, tuple[int, object]] = {}
-        # A task that waits for another command, to check a version, has not paused.
+        # Tasks that wait for another command, to check a version. They do not count as paused.
         self._waiting: set[object] = set()
         self._evicted: set[Child] = set()
 
-    async def look(self, url: str) -> tuple[Shard | Directory, int]:
+    async def status(self, url: str) -> tuple[Shard | Directory, int]:
         if not (found := _STATUS.search(await self._run(url, "-stat", _FORMAT, self._name(url)))):
             raise malformed("what is not a file's status", url)
         return _entry(url, found), int(found[5] or 0)
@@ -80,8 +80,8 @@ class CommandSource(RpcSource):
             await self._run(url, "-mkdir", "-p", self._name(url.rpartition("/")[0]))
             await self._run(url, *arguments, data=data)
 
-    async def begin_upload(self, url: str, /) -> Draft:
-        # It takes a new name for a pattern, and would keep the backslashes of an escaped one.
+    async def begin_upload(self, url: str, /) -> HdfsUpload:
+        # The command treats a new name as a glob, and would keep any escaping backslashes.
         if _GLOB.search(self._locate(url).path):
             raise SpecError("the hadoop command cannot make a name with \\ * ? [ ] { }", url=url)
         return await super().begin_upload(url)
@@ -108,7 +108,7 @@ class CommandSource(RpcSource):
     async def _list(
         self, folders: list[str], prefix: str
     ) -> AsyncGenerator[list[Shard | Directory], None]:
-        """Only last names are printed, so the root, which has none, follows each folder."""
+        """List folders. The output has only base names, so the nameless root separates them."""
         root = self._identity.root(self._locate(folders[0]).authority) + "/"
         patterns = [f"{self._name(f).removesuffix('/')}/{_escaped(prefix)}*" for f in folders]
         arguments = [each for pattern in patterns for each in (pattern, root)]
@@ -130,7 +130,7 @@ class CommandSource(RpcSource):
     async def _run(
         self, url: str, *arguments: str, data: bytes = b"", missing_ok: bool = False
     ) -> bytes:
-        async def attempt(issued: Issued | None) -> bytes:
+        async def attempt(issued: IssuedToken | None) -> bytes:
             parts = []
             async with self._busy, aclosing(self._output(url, arguments, issued, data)) as chunks:
                 try:
@@ -148,18 +148,18 @@ class CommandSource(RpcSource):
             self._waiting.discard(task)
 
     async def _cat(self, url: str) -> AsyncGenerator[bytes, None]:
-        async def begin(issued: Issued | None) -> tuple[Any, tuple[Child, bytes] | None]:
+        async def begin(issued: IssuedToken | None) -> tuple[Any, tuple[Child, bytes] | None]:
             chunks = self._output(url, ("-cat", self._name(url)), issued, b"")
             return chunks, await anext(chunks, None)
 
-        # A paused read may be waiting for this one, so the cheapest to repeat makes way.
+        # Paused reads may be waiting for this one, so kill the one that has read least.
         victim = None
         idle = {c: size for c, (size, task) in self._paused.items() if task not in self._waiting}
         if self._readers.locked() and idle:
             victim = min(idle, key=idle.__getitem__)
             del self._paused[victim]
             self._evicted.add(victim)
-            victim.kill()  # Its place is ours.
+            victim.kill()  # This read takes over its slot.
         else:
             await self._readers.acquire()
         child, given = None, 0
@@ -185,7 +185,7 @@ class CommandSource(RpcSource):
                 self._readers.release()
 
     async def _output(
-        self, url: str, arguments: tuple[str, ...], issued: Issued | None, data: bytes
+        self, url: str, arguments: tuple[str, ...], issued: IssuedToken | None, data: bytes
     ) -> AsyncGenerator[tuple[Child, bytes], None]:
         environment = await self._environment(self._locate(url).authority, issued)
         # In any other locale, Java turns the letters that it lacks into question marks.
@@ -199,10 +199,10 @@ class CommandSource(RpcSource):
             self._children.add(child := Child(command, environment, errors, url))
             try:
                 with suppress(OSError):  # It has ended already, and its status says why.
-                    await loop.sock_sendall(child.line, data)
-                    child.line.shutdown(socket.SHUT_WR)
+                    await loop.sock_sendall(child.connection, data)
+                    child.connection.shutdown(socket.SHUT_WR)
                 with suppress(ConnectionError):
-                    while chunk := await loop.sock_recv(child.line, MIB):
+                    while chunk := await loop.sock_recv(child.connection, MIB):
                         yield child, chunk
                 if status := await child.status():
                     raise command_failure(status, errors, url)

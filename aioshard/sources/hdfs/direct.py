@@ -1,4 +1,4 @@
-"""WebHDFS's plain GETs, sent on the event loop at a fraction of the package's cost."""
+"""WebHDFS reads on the raw client, which costs far less CPU than the `hdfs` package."""
 
 from collections.abc import AsyncGenerator
 from contextlib import closing
@@ -7,9 +7,9 @@ from urllib.parse import SplitResult, urljoin, urlsplit
 from aioshard.arguments import KIB
 from aioshard.errors import AccessError
 from aioshard.sources.hdfs.failures import exception_in, refused
-from aioshard.sources.wire.pool import Pool
-from aioshard.sources.wire.proxies import proxy_for
-from aioshard.sources.wire.replies import Reply, malformed, read_all
+from aioshard.sources.transport.client import proxy_for
+from aioshard.sources.transport.pool import Pool
+from aioshard.sources.transport.replies import Reply, malformed, read_all
 
 MAX_ANSWER = 64 * KIB  # Of a status or an error.
 

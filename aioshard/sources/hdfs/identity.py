@@ -1,4 +1,4 @@
-"""Who a child process is to Hadoop. Secrets reach it in private files, never as arguments."""
+"""The Hadoop settings and credentials of a child process. Secrets go in private files."""
 
 import base64
 import os
@@ -32,7 +32,7 @@ class Identity:
         return authority and f"hdfs://{authority}"
 
     def settings(self) -> dict[str, str]:
-        # Trying again is for `fetch`. Hadoop's own patience lasts for minutes.
+        # `fetch` does the retrying. Hadoop's own retries would last for minutes.
         settings = {
             "dfs.client.failover.max.attempts": str(max(4, len(self._namenodes))),
             "dfs.client.failover.sleep.base.millis": "50",

@@ -51,5 +51,5 @@ def entry(
 
 
 def is_hidden(folder: str, top: str) -> bool:
-    """Trash and other users' staging folders lie among data, and often cannot be read."""
+    """Whether a folder is hidden, as trash and staging folders are. They are often unreadable."""
     return "/." in folder[len(top) - 1 :]

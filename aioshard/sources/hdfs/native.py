@@ -7,18 +7,20 @@ import socket
 import sys
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
+from importlib.util import find_spec
 from typing import Any
 
-from aioshard.errors import AioshardError, NotFoundError, SpecError, UnavailableError
+from aioshard.errors import AioshardError, NotFoundError, SpecError, UnavailableError, missing_extra
 from aioshard.protocols import Abilities
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.hdfs import worker
-from aioshard.sources.hdfs.children import Child, hang_up, socket_pair
-from aioshard.sources.hdfs.failures import failure, precise
+from aioshard.sources.hdfs.children import Child, disconnect, socket_pair
+from aioshard.sources.hdfs.command import CommandSource
+from aioshard.sources.hdfs.failures import failure, specific_class
 from aioshard.sources.hdfs.names import entry
 from aioshard.sources.hdfs.rpc import RpcSource
-from aioshard.sources.shared import Issued
+from aioshard.sources.shared import IssuedToken
 
 _JAVA_CLASS = re.compile(r"\b(?:java|javax|org\.apache)\.[\w.$]*(?:Exception|InvalidToken)\b")
 _AS_JAVA = {
@@ -30,6 +32,15 @@ _AS_JAVA = {
 _LOGIN = re.compile(r"SASL|GSSAPI|Kerberos|authentication", re.IGNORECASE)
 
 
+def make_source(options: Mapping[str, Any], threads: Threads) -> RpcSource:
+    """The source for `hdfs://`: the `hadoop` command if the options name it, or hdfs-native."""
+    if options.get("hadoop_bin"):
+        return CommandSource(options, threads)
+    if find_spec("hdfs_native") is None:
+        raise missing_extra("hdfs")
+    return NativeSource(options, threads)
+
+
 class NativeSource(RpcSource):
     abilities = Abilities(writes=True, uploads=True, startup_seconds=2.0)  # Python must start.
 
@@ -39,10 +50,10 @@ class NativeSource(RpcSource):
         secure = {"hadoop.security.authentication": "kerberos"} if self._token else {}
         self._settings = json.dumps(secure | self._identity.settings())
         # The library reads its token once, so each token has a worker of its own.
-        self._workers: dict[tuple[str, Issued | None], Child] = {}
-        self._lines: dict[socket.socket, Child] = {}
+        self._workers: dict[tuple[str, IssuedToken | None], Child] = {}
+        self._connections: dict[socket.socket, Child] = {}
 
-    async def look(self, url: str) -> tuple[Shard | Directory, int]:
+    async def status(self, url: str) -> tuple[Shard | Directory, int]:
         (answer,) = await self._ask(url, "stat")
         _, *status, block_size = json.loads(answer)
         return entry(url, *status), block_size
@@ -87,38 +98,38 @@ class NativeSource(RpcSource):
         authority = self._locate(url).authority
         message = json.dumps([self._identity.root(authority), self._settings, *request]).encode()
 
-        async def begin(issued: Issued | None) -> tuple[socket.socket, bytes | None]:
+        async def begin(issued: IssuedToken | None) -> tuple[socket.socket, bytes | None]:
             child = await self._worker(authority, issued, url)
-            line, theirs = socket_pair(url)
-            self._lines[line] = child
+            connection, theirs = socket_pair(url)
+            self._connections[connection] = child
             try:
                 with suppress(OSError):  # If the worker is gone, the answer says so.
                     with theirs:
-                        socket.send_fds(child.line, [b"."], [theirs.fileno()])
-                    await worker.send(line, worker.DATA, message)
-                    await worker.send(line, worker.DATA, data)
-                return line, await _next(line, url)
+                        socket.send_fds(child.connection, [b"."], [theirs.fileno()])
+                    await worker.send(connection, worker.DATA, message)
+                    await worker.send(connection, worker.DATA, data)
+                return connection, await _next(connection, url)
             except BaseException:
-                self._hang_up(line)
+                self._disconnect(connection)
                 raise
 
-        line, body = await self._logged_in(begin)
+        connection, body = await self._logged_in(begin)
         try:
             while body is not None:
                 yield body
-                body = await _next(line, url)
+                body = await _next(connection, url)
         finally:
-            self._hang_up(line)
+            self._disconnect(connection)
 
-    def _hang_up(self, line: socket.socket) -> None:
-        del self._lines[line]
-        hang_up(line)
+    def _disconnect(self, connection: socket.socket) -> None:
+        del self._connections[connection]
+        disconnect(connection)
 
-    async def _worker(self, authority: str, issued: Issued | None, url: str) -> Child:
+    async def _worker(self, authority: str, issued: IssuedToken | None, url: str) -> Child:
         environment = await self._environment(authority, issued)
         current = self._token.latest if self._token else None
         for key, child in list(self._workers.items()):
-            outdated = key[1] is not current and child not in self._lines.values()
+            outdated = key[1] is not current and child not in self._connections.values()
             if (outdated or not child.alive) and self._workers.get(key) is child:
                 await self._workers.pop(key).aclose()
         if (authority, issued) not in self._workers:
@@ -133,9 +144,9 @@ def _common(folders: list[str]) -> str:
     return os.path.commonprefix(folders).rpartition("/")[0] + "/"  # noqa: RUF071
 
 
-async def _next(line: socket.socket, url: str) -> bytes | None:
+async def _next(connection: socket.socket, url: str) -> bytes | None:
     try:
-        kind, body = await worker.receive(line)
+        kind, body = await worker.receive(connection)
     except OSError:
         raise UnavailableError("the process that runs hdfs-native has ended", url=url) from None
     if kind == worker.ERROR:
@@ -146,13 +157,13 @@ async def _next(line: socket.socket, url: str) -> bytes | None:
 
 def _failure(name: str, message: str, url: str) -> AioshardError:
     if name in _AS_JAVA:
-        return failure(precise(_AS_JAVA[name], message), url)
+        return failure(specific_class(_AS_JAVA[name], message), url)
     if name in ("ImportError", "ModuleNotFoundError"):
         return SpecError("hdfs-native cannot be loaded; install it again", url=url)
     if java := _JAVA_CLASS.search(message):
         if java[0].endswith("AccessControlException") and "authentication" in message:
             return failure("AuthenticationException", url)
-        return failure(precise(java[0], message), url)
+        return failure(specific_class(java[0], message), url)
     if _LOGIN.search(message):
         return failure("AuthenticationException", url)
     if message.startswith(("Invalid", "invalid")):

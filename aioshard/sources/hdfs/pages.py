@@ -10,7 +10,7 @@ from aioshard.runtime.tasks import gather
 from aioshard.shard import Directory, Shard
 from aioshard.sources.documents import Size, parse_json
 from aioshard.sources.hdfs.names import entry, is_hidden
-from aioshard.sources.wire.replies import malformed
+from aioshard.sources.transport.replies import malformed
 
 Get = Callable[[str, str, Mapping[str, Any]], Awaitable[bytes]]
 Entries = list[Shard | Directory]
@@ -32,7 +32,7 @@ class _Status(msgspec.Struct, rename="camel"):
 
 
 class _Work(NamedTuple):
-    """A page to ask for, and those to follow. Tokens share their tails, so they stay small."""
+    """A linked list of pages to fetch. Tokens share its tail, so they stay small."""
 
     folder: str
     after: str
@@ -43,15 +43,7 @@ class _Token(str):
     work: _Work
 
 
-def parse_status(body: bytes, url: str) -> Shard | Directory:
-    return _status(body, url).at(url)
-
-
-def block_size(body: bytes, url: str) -> int:
-    return _status(body, url).block_size
-
-
-def _status(body: bytes, url: str) -> _Status:
+def parse_status(body: bytes, url: str) -> _Status:
     try:
         return msgspec.convert(parse_json(body, dict)["FileStatus"], _Status)
     except (ValueError, msgspec.DecodeError, LookupError, TypeError):

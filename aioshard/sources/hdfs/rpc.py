@@ -1,4 +1,4 @@
-"""`hdfs://`, whose two ways each leave Hadoop's own protocol to a child process."""
+"""What the two `hdfs://` sources share. Each speaks RPC through a child process."""
 
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Mapping
@@ -6,36 +6,22 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from aioshard.errors import AccessError, SpecError, missing_extra
+from aioshard.errors import AccessError, SpecError
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Directory, Shard
 from aioshard.sources.hdfs.base import HdfsSource
 from aioshard.sources.hdfs.identity import Identity
 from aioshard.sources.hdfs.names import Place, is_hidden, locate
-from aioshard.sources.shared import Issued, Shared
+from aioshard.sources.shared import IssuedToken, Shared
 
 _FOLDERS_AT_ONCE = 200
-
-
-def make_source(options: Mapping[str, Any], threads: Threads) -> HdfsSource:
-    if options.get("hadoop_bin"):
-        from aioshard.sources.hdfs.command import CommandSource
-
-        return CommandSource(options, threads)
-    from importlib.util import find_spec
-
-    from aioshard.sources.hdfs.native import NativeSource
-
-    if find_spec("hdfs_native") is None:
-        raise missing_extra("hdfs")
-    return NativeSource(options, threads)
 
 
 class RpcSource(HdfsSource):
     def __init__(self, options: Mapping[str, Any], threads: Threads) -> None:
         super().__init__(options, threads)
         self._identity = Identity(options)
-        self._environments: dict[tuple[str, Issued | None], Shared[dict[str, str]]] = {}
+        self._environments: dict[tuple[str, IssuedToken | None], Shared[dict[str, str]]] = {}
 
     @abstractmethod
     def _list(
@@ -73,7 +59,7 @@ class RpcSource(HdfsSource):
             raise SpecError("give the token as the storage option token", url=url)
         return place
 
-    async def _environment(self, authority: str, issued: Issued | None) -> dict[str, str]:
+    async def _environment(self, authority: str, issued: IssuedToken | None) -> dict[str, str]:
         if (key := (authority, issued)) not in self._environments:
             token = issued.text if issued else None
             make = partial(self._threads.run, self._identity.environment, authority, token)

@@ -8,24 +8,26 @@ from hdfs.client import Client, _Request
 
 from aioshard.arguments import MIB
 from aioshard.errors import SpecError
-from aioshard.sources.hdfs.calls import Call, CuttableAdapter, NextNameNode, current_call
+from aioshard.sources.hdfs.calls import Call, CancellableAdapter, NextNameNode, current_call
 from aioshard.sources.hdfs.failures import exception_in, refused
-from aioshard.sources.wire.proxies import proxy_for
+from aioshard.sources.transport.client import proxy_for
 
 
-class _Literal(Client):  # type: ignore[misc]
-    """Takes `#LATEST` for a name, and judges each answer before the package can lose its status."""
-
+class _LiteralClient(Client):  # type: ignore[misc]
     def resolve(self, hdfs_path: str) -> str:
-        return hdfs_path
+        return hdfs_path  # The package would expand `#LATEST` in a name.
 
-    def _request(self, method: str, url: str, **options: Any) -> Any:
+
+class _Session(requests.Session):  # type: ignore[misc]
+    """Raises our error for a failed reply, since the package's own error drops the status."""
+
+    def request(self, method: str, url: str, **options: Any) -> Any:
         call = current_call()
         assert call is not None
         scheme, _, netloc, *_ = url.split("/", 3)
         proxy = proxy_for(scheme[:-1], netloc)
         proxies = {scheme[:-1]: proxy} if proxy else None
-        response = call.keep(super()._request(method, url, proxies=proxies, **options))
+        response = call.keep(super().request(method, url, proxies=proxies, **options))
         if response.status_code < 400:
             return response
         name = exception_in(response.content)
@@ -41,20 +43,22 @@ class Cluster:
 
     def __init__(self, origins: list[str], verify: bool | str, kerberos: bool, connections: int):
         self.origins = origins
-        self._session = session = requests.Session()
-        self._adapter = adapter = CuttableAdapter(connections)
+        self._session = session = _Session()
+        self._adapter = adapter = CancellableAdapter(connections)
         session.mount("http://", adapter)
         session.mount("https://", adapter)
         # Searching the environment and .netrc would take a third of each request's time.
         session.trust_env = False
         session.headers["Accept-Encoding"] = "identity"
+        session.headers["Content-Type"] = "application/octet-stream"  # HttpFS requires it.
         session.verify = verify
         if kerberos:
             _add_kerberos(session, origins[0])
-        self._client = _Literal(";".join(origins), session=session)
+        self._client = _LiteralClient(";".join(origins), session=session)
 
     def ask(self, method: str, operation: str, path: str, query: Mapping[str, Any]) -> Any:
         """The package finds the active NameNode, and remembers it."""
+        # The package has no public call for a paged listing, or for a rename that replaces.
         request = _Request(method, allow_redirects=False, stream=operation == "OPEN")
         response = request.to_method(operation)(self._client, path, **query)
         if response.is_redirect:
@@ -62,7 +66,7 @@ class Cluster:
         return response
 
     def follow(self, method: str, address: str, data: bytes | None = None) -> Any:
-        return self._client._request(
+        return self._session.request(
             method, address, data=data, allow_redirects=False, stream=method == "GET"
         )
 

@@ -23,10 +23,9 @@ from aioshard.sources.hdfs.base import HdfsSource
 from aioshard.sources.hdfs.direct import expect, redirect
 from aioshard.sources.hdfs.names import Place, check_authority, locate, with_port
 from aioshard.sources.paging import PagedSource
-from aioshard.sources.shared import Issued, Shared
-from aioshard.sources.wire.pool import Pool
-from aioshard.sources.wire.replies import read_all
-from aioshard.sources.wire.tls import make_context
+from aioshard.sources.shared import IssuedToken, Shared
+from aioshard.sources.transport.client import Transport
+from aioshard.sources.transport.replies import read_all
 
 if TYPE_CHECKING:
     from aioshard.sources.hdfs.calls import Call
@@ -51,8 +50,7 @@ class WebSource(HdfsSource, PagedSource):
         super().__init__(options, threads)
         self._workers = Threads(_THREADS)
         self._verify = options.get("verify", os.environ.get("REQUESTS_CA_BUNDLE", True))
-        self._context = Shared(partial(threads.run, make_context, self._verify), self._tasks)
-        self._pool = Pool(self._context, self._tasks, threads)
+        self._transport = Transport(self._verify, threads)
         self._clusters: dict[str, Shared[Cluster]] = {}
         self._calls: set[Call] = set()
         # By authority, the NameNode that answered the package last, if it can be asked directly.
@@ -64,10 +62,11 @@ class WebSource(HdfsSource, PagedSource):
     ) -> tuple[Iterable[Shard | Directory], str | None]:
         return await pages.list_page(self._get, directory, prefix, recursive, token)
 
-    async def look(self, url: str) -> tuple[Shard | Directory, int]:
+    async def status(self, url: str) -> tuple[Shard | Directory, int]:
         answer = await self._ask_directly("GETFILESTATUS", url, {}, 200)
         body = answer.body if answer else await self._get("GETFILESTATUS", url, {})
-        return pages.parse_status(body, url), pages.block_size(body, url)
+        status = pages.parse_status(body, url)
+        return status.at(url), status.block_size
 
     async def stream(self, url: str, start: int, stop: int | None) -> AsyncGenerator[bytes, None]:
         query = {"offset": start} if stop is None else {"offset": start, "length": stop - start}
@@ -82,7 +81,9 @@ class WebSource(HdfsSource, PagedSource):
                 target = target if answer else _redirect(response, url)
                 # A gateway that redirects to itself wants the session's credentials again.
                 if _origin(target) not in cluster.origins and direct.can_reach(target):
-                    async with aclosing(direct.from_datanode(self._pool, target, url)) as chunks:
+                    async with aclosing(
+                        direct.from_datanode(self._transport.pool, target, url)
+                    ) as chunks:
                         async for chunk in chunks:
                             yield chunk
                     return
@@ -120,7 +121,7 @@ class WebSource(HdfsSource, PagedSource):
         await super().aclose()
         for call in list(self._calls):
             self._end(call)
-        await self._pool.aclose()
+        await self._transport.aclose()
         await self._workers.aclose()
         for cluster in self._clusters.values():
             if cluster.latest:
@@ -136,7 +137,7 @@ class WebSource(HdfsSource, PagedSource):
         parameters = urlencode({"op": operation, **query, **login})
         target = urlsplit(f"{origin}/webhdfs/v1{quote(place.path, '/=')}?{parameters}")
         try:
-            with closing(await direct.get(self._pool, target, url)) as reply:
+            with closing(await direct.get(self._transport.pool, target, url)) as reply:
                 if reply.status == usual:
                     body = await read_all(reply, direct.MAX_ANSWER)
                     return _Answer(origin, reply.headers.get("location"), body)
@@ -164,7 +165,7 @@ class WebSource(HdfsSource, PagedSource):
         """A NameNode's answer, and its call, which the caller must end."""
         cluster, place = await self._cluster(url), locate(url)
 
-        async def attempt(issued: Issued | None) -> "tuple[Call, Any]":
+        async def attempt(issued: IssuedToken | None) -> "tuple[Call, Any]":
             login = self._login(place, issued)
             self._calls.add(call := cluster.call(url))
             try:
@@ -181,7 +182,7 @@ class WebSource(HdfsSource, PagedSource):
             self._active[place.authority] = _origin(active)
         return call, response
 
-    def _login(self, place: Place, issued: Issued | None) -> dict[str, str]:
+    def _login(self, place: Place, issued: IssuedToken | None) -> dict[str, str]:
         if token := dict(parse_qsl(place.query[1:])).get("delegation") or (issued and issued.text):
             return {"delegation": token}
         if self._options.get("kerberos"):
@@ -216,7 +217,7 @@ class WebSource(HdfsSource, PagedSource):
     async def _connect(self, origins: list[str]) -> "Cluster":
         verify = self._verify
         if origins[0].startswith("https:"):
-            await self._context.get()  # A bundle that cannot be loaded is an error at once.
+            await self._transport.context.get()  # Fails early if the CA bundle cannot be loaded.
             system = ssl.get_default_verify_paths()
             if verify is True:
                 verify = system.cafile or system.capath or True

@@ -24,22 +24,22 @@ _PAGE = 1000  # Entries.
 _STRIDE = 1 << 20  # Bytes asked for at once. The library's streams read ahead without a bound.
 
 
-async def send(line: socket.socket, kind: bytes, body: bytes = b"") -> None:
+async def send(connection: socket.socket, kind: bytes, body: bytes = b"") -> None:
     loop = asyncio.get_running_loop()
-    await loop.sock_sendall(line, HEADER.pack(kind, len(body)))
+    await loop.sock_sendall(connection, HEADER.pack(kind, len(body)))
     if body:
-        await loop.sock_sendall(line, body)
+        await loop.sock_sendall(connection, body)
 
 
-async def receive(line: socket.socket) -> tuple[bytes, bytes]:
-    kind, size = HEADER.unpack(await _exactly(line, HEADER.size))
-    return kind, await _exactly(line, size)
+async def receive(connection: socket.socket) -> tuple[bytes, bytes]:
+    kind, size = HEADER.unpack(await _exactly(connection, HEADER.size))
+    return kind, await _exactly(connection, size)
 
 
-async def _exactly(line: socket.socket, size: int) -> bytes:
+async def _exactly(connection: socket.socket, size: int) -> bytes:
     parts = []
     while size:
-        parts.append(await asyncio.get_running_loop().sock_recv(line, min(size, _STRIDE)))
+        parts.append(await asyncio.get_running_loop().sock_recv(connection, min(size, _STRIDE)))
         if not parts[-1]:
             raise ConnectionResetError
         size -= len(parts[-1])
@@ -115,26 +115,26 @@ async def _perform(client: Any, request: list[Any], data: bytes) -> AsyncIterato
             await client.delete(path)
 
 
-async def _answer(line: socket.socket, request: bytes, data: bytes) -> None:
+async def _answer(connection: socket.socket, request: bytes, data: bytes) -> None:
     root, settings, *operation = json.loads(request)
     try:
         async for body in _perform(_client(root, settings), operation, data):
-            await send(line, DATA, body)
+            await send(connection, DATA, body)
     except asyncio.CancelledError:
         raise
     except BaseException as error:  # A panic is no `Exception`.
-        await send(line, ERROR, json.dumps([type(error).__name__, str(error)]).encode())
+        await send(connection, ERROR, json.dumps([type(error).__name__, str(error)]).encode())
     else:
-        await send(line, END)
+        await send(connection, END)
 
 
-async def _serve(line: socket.socket) -> None:
-    line.setblocking(False)
-    with line, suppress(OSError):
-        (_, request), (_, data) = await receive(line), await receive(line)
-        answering = asyncio.create_task(_answer(line, request, data))
+async def _serve(connection: socket.socket) -> None:
+    connection.setblocking(False)
+    with connection, suppress(OSError):
+        (_, request), (_, data) = await receive(connection), await receive(connection)
+        answering = asyncio.create_task(_answer(connection, request, data))
         try:
-            await asyncio.get_running_loop().sock_recv(line, 1)  # Until the caller hangs up.
+            await asyncio.get_running_loop().sock_recv(connection, 1)  # Until the caller hangs up.
         finally:
             answering.cancel()
             await asyncio.gather(answering, return_exceptions=True)

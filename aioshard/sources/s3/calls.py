@@ -1,4 +1,4 @@
-"""The requests that both paths can send, and the names in them."""
+"""An S3 request, as both the direct path and the SDK take it, and the parsing of S3 URLs."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The keys for both paths: from the options, the environment, or else botocore's whole chain."""
+"""AWS credentials: from the options, the environment, or else the providers of botocore."""
 
 import os
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ class Credentials:
         self.keys = Shared(self._find, tasks, _RECHECK)
 
     async def renew(self, refused: Keys) -> bool:
-        """Look for keys afresh, once for all the requests that were refused. Are they others?"""
+        """Reload the keys, once for all refused requests. True if they have changed."""
         if self._pair and not (self._token and self._token.renewable):
             return False
         if self.keys.discard(refused):
@@ -72,7 +72,7 @@ class Credentials:
             if frozen:
                 return frozen.access_key, frozen.secret_key, frozen.token
             failure = AccessError(_MISSING)
-        raise failure  # Out here, since botocore's errors quote what a provider has printed.
+        raise failure  # Outside `except`: botocore's errors quote what a provider has printed.
 
 
 def _given(options: Mapping[str, Any]) -> tuple[tuple[str, str] | None, Any]:
@@ -89,12 +89,12 @@ def _given(options: Mapping[str, Any]) -> tuple[tuple[str, str] | None, Any]:
 def _failure(error: Exception) -> AioshardError:
     from botocore import exceptions
 
-    name, passing = type(error).__name__, False
+    name, transient = type(error).__name__, False
     if isinstance(error, exceptions.ClientError):
         name = error.response.get("Error", {}).get("Code", name)
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        passing = status >= 500 or status == 429 or name.startswith("Throttling")
-    if passing or isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
+        transient = status >= 500 or status == 429 or name.startswith("Throttling")
+    if transient or isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
         return UnavailableError(f"the service that gives AWS credentials fails ({name})")
     return AccessError(
         f"cannot get AWS credentials ({name}); `aws sts get-caller-identity` shows the cause"

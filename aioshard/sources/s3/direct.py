@@ -1,7 +1,6 @@
-"""The fast path: requests for plain buckets, written and signed here."""
+"""The direct path: requests for ordinary buckets, built and signed without the SDK."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -9,10 +8,9 @@ from urllib.parse import urlsplit
 from aioshard.sources.s3.calls import Call
 from aioshard.sources.s3.settings import Settings
 from aioshard.sources.s3.signing import Keys
-from aioshard.sources.wire.parsing import LeanReply
-from aioshard.sources.wire.pool import Origin, Pool
-from aioshard.sources.wire.proxies import proxy_for
-from aioshard.sources.wire.service import PORTS, escape, query_of
+from aioshard.sources.transport.client import PORTS, escape, proxy_for, query_of
+from aioshard.sources.transport.pool import Origin, Pool
+from aioshard.sources.transport.raw_reply import RawReply
 
 # A name with a dot would not match the wildcard in the store's certificate.
 _HOST_LABEL = re.compile(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]")
@@ -25,7 +23,7 @@ _PLAIN_KEY = re.compile(r"[\w./~-]*", re.ASCII)
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """The way to one bucket."""
+    """How to address one bucket."""
 
     origin: Origin
     host: str
@@ -61,44 +59,20 @@ def find_proxy(settings: Settings, scheme: str, host: str) -> str | None:
 
 
 class Sent(NamedTuple):
-    """A request that went out before any task waited for it."""
+    """A request that was sent inline, and that a task now takes over."""
 
     route: Route
     keys: Keys | None
-    reply: LeanReply
+    reply: RawReply
 
 
 def request_for(route: Route, call: Call, keys: Keys | None, requester_pays: bool) -> bytes:
-    if not call.query:
-        return object_request(route, call.method, call.key, call.headers, keys, requester_pays)
-    pairs = sorted({"list-type": "2", "encoding-type": "url", **call.query}.items())
-    query = query_of(dict(pairs))
-    return _request(
-        route, call.method, route.root or "/", query, call.headers, keys, requester_pays
-    )
-
-
-def object_request(
-    route: Route,
-    method: str,
-    key: str,
-    headers: Mapping[str, str],
-    keys: Keys | None,
-    requester_pays: bool,
-) -> bytes:
-    path = f"{route.root}/{key if _PLAIN_KEY.fullmatch(key) else escape(key)}"
-    return _request(route, method, path, "", headers, keys, requester_pays)
-
-
-def _request(
-    route: Route,
-    method: str,
-    path: str,
-    query: str,
-    headers: Mapping[str, str],
-    keys: Keys | None,
-    requester_pays: bool,
-) -> bytes:
+    method, _, _, key, headers, parameters, _, _ = call
+    if parameters:
+        pairs = sorted({"list-type": "2", "encoding-type": "url", **parameters}.items())
+        path, query = route.root or "/", query_of(dict(pairs))
+    else:
+        path, query = f"{route.root}/{key if _PLAIN_KEY.fullmatch(key) else escape(key)}", ""
     target = f"{path}?{query}" if query else path
     lines = f"{method} {target} HTTP/1.1\r\nhost: {route.host}\r\nuser-agent: aioshard\r\n"
     if "accept-encoding" not in headers:

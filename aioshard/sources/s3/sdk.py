@@ -1,7 +1,7 @@
-"""The SDK's path: aiobotocore addresses and signs a request, and follows a bucket to its region.
+"""The SDK path: aiobotocore addresses and signs a request, and follows a bucket to its region.
 
-Our general transport carries it. So both paths trust the same CAs and read replies by the same
-rules, and no session token follows a redirect, as it would on aiobotocore's own.
+Our aiohttp client sends it. So both paths trust the same CAs and read replies by the same rules,
+and no session token follows a redirect, as it would with aiobotocore's own client.
 """
 
 import copy
@@ -24,8 +24,8 @@ from aioshard.sources.s3.direct import find_proxy
 from aioshard.sources.s3.quiet import filter_sdk_loggers, quietly
 from aioshard.sources.s3.settings import Settings
 from aioshard.sources.shared import Shared
-from aioshard.sources.wire.general import General
-from aioshard.sources.wire.replies import Reply, malformed, read_all
+from aioshard.sources.transport.aiohttp_client import AiohttpClient
+from aioshard.sources.transport.replies import Reply, malformed, read_all
 
 # Bytes of an error's body that are worth reading.
 MAX_ERROR = 64 * KIB
@@ -43,7 +43,7 @@ _PARAMETERS = {
 
 
 @dataclass(slots=True)
-class _Finished:
+class _BufferedReply:
     """A reply whose body has been read already."""
 
     status: int
@@ -74,7 +74,7 @@ class Sdk:
         options: Mapping[str, Any],
         settings: Settings,
         credentials: Credentials | None,
-        transport: General,
+        transport: AiohttpClient,
         tasks: Tasks,
         threads: Threads,
     ) -> None:
@@ -107,7 +107,7 @@ class Sdk:
             details = error.response["ResponseMetadata"]
             code = error.response.get("Error", {}).get("Code") or ""
             body = b"" if code.isdigit() else f"<Code>{code}</Code>".encode()
-            return _Finished(details["HTTPStatusCode"], details["HTTPHeaders"], body)
+            return _BufferedReply(details["HTTPStatusCode"], details["HTTPHeaders"], body)
         except ResponseParserError:
             failure: Exception = malformed("a reply that is not S3's", call.url)
         except (BotoCoreError, UnicodeError) as error:
@@ -116,11 +116,10 @@ class Sdk:
             _exchange.reset(before)
             if exchange.reply:
                 exchange.reply.close()
-        raise failure  # Out here, since botocore's errors quote the parameters.
+        raise failure  # Outside `except`: botocore's errors quote the parameters.
 
     async def aclose(self) -> None:
         await self._stack.aclose()
-        await self._transport.aclose()
 
     def _parameters(self, call: Call, takes: Container[str]) -> dict[str, Any]:
         given = {**call.headers, **(call.query or {})}
@@ -138,8 +137,8 @@ class Sdk:
                 parameters[name] = value
         return parameters
 
-    async def _carry(self, request: Any, event_name: str, **_: Any) -> Any:
-        """botocore's `before-send` hook. The body of a success is kept from it, and is ours."""
+    async def _send_for_sdk(self, request: Any, event_name: str, **_: Any) -> Any:
+        """botocore's `before-send` hook: send the request, and keep a success's body for us."""
         from aiobotocore.awsrequest import AioAWSResponse
 
         exchange = _exchange.get()
@@ -164,8 +163,8 @@ class Sdk:
         reply = await self._transport.send(request.method, request.url, headers, proxy, url, body)
         if reply.status < 300 and ours:
             exchange.reply = reply
-            return AioAWSResponse(request.url, reply.status, {}, _Finished(reply.status, {}))
-        rest = _Finished(reply.status, reply.headers, await read_all(reply, MAX_ERROR))
+            return AioAWSResponse(request.url, reply.status, {}, _BufferedReply(reply.status, {}))
+        rest = _BufferedReply(reply.status, reply.headers, await read_all(reply, MAX_ERROR))
         # botocore wants only the region's header from a HeadBucket, and meets a redirect that
         # lacks it with another HeadBucket, without end.
         status = 200 if event_name.endswith(".HeadBucket") else reply.status
@@ -181,7 +180,7 @@ class Sdk:
         except (BotoCoreError, ValueError) as error:
             failure = _unusable(error, None)
         else:
-            client.meta.events.register("before-send.s3", self._carry)
+            client.meta.events.register("before-send.s3", self._send_for_sdk)
             client.meta.events.register("before-sign.s3", _hash_once)
             return client
         raise failure
@@ -219,9 +218,9 @@ class Sdk:
 
 
 def _hash_once(request: Any, **_: Any) -> None:
-    """botocore's `before-sign` hook. The signature covers Content-MD5, and that covers the body.
+    """botocore's `before-sign` hook: skip the body's SHA-256 if Content-MD5 is signed.
 
-    botocore thinks so too over TLS. Without TLS it would hash the body again, on the event loop.
+    botocore does so itself over TLS. Without TLS it would hash the body on the event loop.
     """
     if "Content-MD5" in request.headers:
         config = request.context["client_config"] = copy.copy(request.context["client_config"])
@@ -229,7 +228,7 @@ def _hash_once(request: Any, **_: Any) -> None:
 
 
 def _provider(credentials: Credentials) -> Any:
-    """A credential provider for aiobotocore that gives the same keys as the fast path uses."""
+    """A credential provider for aiobotocore that gives the same keys as the direct path uses."""
     from aiobotocore.credentials import AioCredentials
     from botocore.credentials import ReadOnlyCredentials
 

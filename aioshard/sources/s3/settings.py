@@ -131,7 +131,7 @@ def _sections(variable: str, default: str) -> dict[str, dict[str, str]]:
         }
     except (configparser.Error, UnicodeError):
         pass
-    raise SpecError(f"cannot parse {path}")  # Out here, since the parser's error quotes the line.
+    raise SpecError(f"cannot parse {path}")  # Outside `except`: the parser's error quotes the line.
 
 
 def _nested(block: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ _EMPTY = hashlib.sha256().hexdigest()
 
 
 class Keys:
-    """One set of credentials, and what signing with it needs only once a second."""
+    """One set of credentials. It caches the parts of a signature that change once a second."""
 
     __slots__ = ("_prepared", "access", "secret", "token")
 

@@ -1,8 +1,8 @@
-"""The S3 source: it chooses a path for each request, and reads both paths' replies alike."""
+"""The S3 source. It sends each request by the direct path or by the SDK."""
 
 import re
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -18,19 +18,16 @@ from aioshard.sources.s3.credentials import Credentials
 from aioshard.sources.s3.listing import parse_page
 from aioshard.sources.s3.sdk import MAX_ERROR, Sdk
 from aioshard.sources.s3.settings import REGION, Settings, flattened, load_settings
-from aioshard.sources.s3.signing import Keys
 from aioshard.sources.shared import Shared
-from aioshard.sources.wire.flights import LeanFlight
-from aioshard.sources.wire.general import General
-from aioshard.sources.wire.parsing import LeanReply
-from aioshard.sources.wire.pool import Pool
-from aioshard.sources.wire.ranges import ANSWERS, describe, range_headers, read_range
-from aioshard.sources.wire.replies import Reply, malformed, read_all, refusal
-from aioshard.sources.wire.tls import make_context
+from aioshard.sources.transport.client import Transport
+from aioshard.sources.transport.inline import RawInlineRead
+from aioshard.sources.transport.ranges import ANSWERS, describe, range_headers, read_range
+from aioshard.sources.transport.raw_reply import RawReply
+from aioshard.sources.transport.replies import Reply, malformed, read_all, refusal
 
 _REGION = re.compile(rb"<Region>([\w-]{1,63})</Region>")
-# Times in a row that the SDK succeeds where the fast path failed, before a bucket stays with it.
-_MAX_RESCUES = 3
+# A bucket stays with the SDK once that succeeds this often in a row where the direct path failed.
+_MAX_FALLBACKS = 3
 
 
 class S3Source(PagedSource):
@@ -44,15 +41,14 @@ class S3Source(PagedSource):
         self._tasks = tasks = Tasks()
         self._settings = Shared(partial(threads.run, load_settings, options), tasks)
         self._credentials = None if options.get("anon") else Credentials(options, tasks, threads)
-        self._context = Shared(self._make_context, tasks)
-        self._pool = Pool(self._context, tasks, threads)
+        self._transport = Transport(self._verify, threads)
         self._sdk: Sdk | None = None
         # `None` sends a bucket by the SDK's path.
         self._routes: dict[str, direct.Route | None] = {}
-        self._rescues: Counter[str] = Counter()
+        self._fallbacks: Counter[str] = Counter()
 
     def suggested_concurrency(self) -> int | None:
-        return self._pool.suggested_concurrency()
+        return self._transport.pool.suggested_concurrency()
 
     async def list_page(
         self,
@@ -99,35 +95,28 @@ class S3Source(PagedSource):
     ) -> InlineRead | None:
         bucket, _, key = shard.url.partition("://")[2].partition("/")
         route, settings = self._routes.get(bucket), self._settings.latest
-        keys = self._credentials.keys.at_hand() if self._credentials else None
+        keys = self._credentials.keys.cached() if self._credentials else None
         if not (route and settings and key and (keys or not self._credentials)):
             return None
         headers = range_headers(shard, start, stop)
-        if "if-match" not in headers or self._rescues:
+        if "if-match" not in headers or self._fallbacks:
             return None
-        request = direct.object_request(route, "GET", key, headers, keys, settings.requester_pays)
-        if (connection := self._pool.take(route.origin)) is None:
-            return None
-        negotiate = partial(self._read_sent, shard, start, stop, route, keys)
-        flight = LeanFlight(connection, shard, start, stop, receiver, negotiate)
-        return flight if connection.send(request, flight) else None
-
-    def _read_sent(
-        self,
-        shard: Shard,
-        start: int,
-        stop: int,
-        route: direct.Route,
-        keys: Keys | None,
-        reply: LeanReply,
-    ) -> AsyncGenerator[bytes, None]:
-        first = iter([direct.Sent(route, keys, reply)])
-        return read_range(
-            lambda url, headers: self._object("GET", url, headers, next(first, None)),
-            shard,
-            start,
-            None if stop - start == shard.size else stop,
+        request = direct.request_for(
+            route, Call("GET", shard.url, bucket, key, headers), keys, settings.requester_pays
         )
+        if (connection := self._transport.pool.take(route.origin)) is None:
+            return None
+
+        def read_reply(reply: RawReply) -> AsyncGenerator[bytes, None]:
+            first = iter([direct.Sent(route, keys, reply)])
+
+            def send(url: str, headers: dict[str, str]) -> Awaitable[Reply]:
+                return self._object("GET", url, headers, next(first, None))
+
+            return read_range(send, shard, start, None if stop - start == shard.size else stop)
+
+        read = RawInlineRead(connection, shard, start, stop, receiver, read_reply)
+        return read if connection.send(request, read) else None
 
     async def put(self, url: str, data: bytes, /, *, overwrite: bool) -> None:
         await uploads.Target(url, self._send, self._threads).put(data, overwrite)
@@ -140,12 +129,12 @@ class S3Source(PagedSource):
 
     async def aclose(self) -> None:
         await self._tasks.aclose()
-        await self._pool.aclose()
+        await self._transport.aclose()
         if self._sdk:
             await self._sdk.aclose()
 
-    async def _make_context(self) -> Any:
-        return await self._threads.run(make_context, (await self._settings.get()).verify)
+    async def _verify(self) -> bool | str:
+        return (await self._settings.get()).verify
 
     async def _object(
         self, method: str, url: str, headers: dict[str, str], sent: direct.Sent | None = None
@@ -157,16 +146,18 @@ class S3Source(PagedSource):
 
     async def _send(self, call: Call, sent: direct.Sent | None = None) -> Reply:
         try:
-            return await self._negotiate(call, await self._settings.get(), sent)
+            return await self._send_with_fallbacks(call, await self._settings.get(), sent)
         except AioshardError as error:
             if error.url is not None:
                 raise
-            # Settings and credentials fail for all who wait, and each has its own URL.
+            # Errors of settings and credentials are shared, so raise a copy with this URL.
             raise type(error)(error.reason, url=call.url) from None
 
-    async def _negotiate(self, call: Call, settings: Settings, sent: direct.Sent | None) -> Reply:
-        """A refusal may lead to another region, new keys and the SDK: to each of them once."""
-        bucket, pool, credentials = call.bucket, self._pool, self._credentials
+    async def _send_with_fallbacks(
+        self, call: Call, settings: Settings, sent: direct.Sent | None
+    ) -> Reply:
+        """Send a call. After a refusal try another region, new keys and the SDK, each once."""
+        bucket, pool, credentials = call.bucket, self._transport.pool, self._credentials
         if bucket not in self._routes:
             self._routes[bucket] = direct.find_route(settings, pool, bucket, settings.region)
         route, answers = self._routes[bucket], ANSWERS
@@ -187,8 +178,8 @@ class S3Source(PagedSource):
                 reply = await self._by_sdk(settings).send(call)
             status = reply.status
             if status in answers:
-                if fell_back or self._rescues:
-                    self._count_rescue(bucket, fell_back)
+                if fell_back or self._fallbacks:
+                    self._count_fallback(bucket, fell_back)
                 return reply
             body = await read_all(reply, MAX_ERROR)
             if status < 400 or status in (400, 401, 403):
@@ -208,17 +199,16 @@ class S3Source(PagedSource):
 
     def _by_sdk(self, settings: Settings) -> Sdk:
         if self._sdk is None:
-            tasks, threads = self._tasks, self._threads
-            transport = General(self._context, tasks, threads)
+            transport, tasks, threads = self._transport.aiohttp, self._tasks, self._threads
             self._sdk = Sdk(self._options, settings, self._credentials, transport, tasks, threads)
         return self._sdk
 
-    def _count_rescue(self, bucket: str, rescued: bool) -> None:
-        if not rescued:
-            del self._rescues[bucket]
+    def _count_fallback(self, bucket: str, fell_back: bool) -> None:
+        if not fell_back:
+            del self._fallbacks[bucket]
             return
-        self._rescues[bucket] += 1
-        if self._rescues[bucket] >= _MAX_RESCUES:
+        self._fallbacks[bucket] += 1
+        if self._fallbacks[bucket] >= _MAX_FALLBACKS:
             self._routes[bucket] = None
 
 

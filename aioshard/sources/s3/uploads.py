@@ -18,17 +18,17 @@ from aioshard.errors import (
 from aioshard.runtime.threads import Threads
 from aioshard.sources.s3.calls import Call, error_code, split_url
 from aioshard.sources.s3.sdk import MAX_ERROR
-from aioshard.sources.wire.replies import Reply, malformed, read_all, refusal
-from aioshard.sources.wire.service import content_md5
+from aioshard.sources.transport.client import content_md5
+from aioshard.sources.transport.replies import Reply, malformed, read_all, refusal
 
 # The statuses that a write interprets itself.
 ANSWERS = frozenset({200, 201, 204, 409, 412, 501})
 
 _BINARY = "application/octet-stream"
-# The metadata by which an upload knows its own object. With encryption, an ETag would not tell.
-_MARK = "aioshard-upload"
+# Metadata that identifies the upload which made an object. An encrypted ETag cannot.
+_UPLOAD_TAG = "aioshard-upload"
 _UPLOAD_ID = re.compile(rb"<UploadId>([!-;=-~]+)</UploadId>")
-# The statuses that errors would have had, if the store had not already sent 200.
+# S3 can report an error in the body of a 200. These are the statuses that they stand for.
 _LATE_STATUSES = {
     "PreconditionFailed": 412,
     "ConditionalRequestConflict": 409,
@@ -57,26 +57,26 @@ class Target:
         await self.send_data("PutObject", data, ContentType=_BINARY, **_condition(overwrite))
 
     async def begin(self) -> "Multipart":
-        mark = os.urandom(12).hex()
+        upload_tag = os.urandom(12).hex()
         _, body = await self.ask(
-            "CreateMultipartUpload", ContentType=_BINARY, Metadata={_MARK: mark}
+            "CreateMultipartUpload", ContentType=_BINARY, Metadata={_UPLOAD_TAG: upload_tag}
         )
         if not (found := _UPLOAD_ID.search(body)):
             raise malformed("no ID for an upload", self.url)
-        return Multipart(self, html.unescape(found[1].decode()), mark)
+        return Multipart(self, html.unescape(found[1].decode()), upload_tag)
 
     async def delete(self) -> None:
         with suppress(NotFoundError):
             await self.ask("DeleteObject")
 
-    async def mark(self) -> str | None:
+    async def upload_tag(self) -> str | None:
         """Which upload made the object: empty if another program, `None` if there is no object."""
         try:
             reply = await self._send(Call("HEAD", self.url, self._bucket, self._key, {}))
         except NotFoundError:
             return None
         reply.close()
-        return reply.headers.get(f"x-amz-meta-{_MARK}", "")
+        return reply.headers.get(f"x-amz-meta-{_UPLOAD_TAG}", "")
 
     async def send_data(self, operation: str, data: bytes, **arguments: Any) -> str | None:
         """Gives the ETag. MD5 is the one checksum that every compatible store checks."""
@@ -108,10 +108,10 @@ class Target:
 class Multipart:
     in_order = False
 
-    def __init__(self, target: Target, upload_id: str, mark: str) -> None:
+    def __init__(self, target: Target, upload_id: str, upload_tag: str) -> None:
         self._target = target
         self._id = upload_id
-        self._mark = mark
+        self._upload_tag = upload_tag
         self._tags: dict[int, str] = {}
         self._attempts = 0
 
@@ -129,11 +129,11 @@ class Multipart:
         except (ExistsError, NotFoundError):
             if self._attempts == 1:
                 raise
-            # An earlier attempt may have succeeded unheard, or lost a race and the upload with it.
-            mark = await self._target.mark()
-            if mark == self._mark:
+            # An earlier attempt may have succeeded with its reply lost, or another writer won.
+            upload_tag = await self._target.upload_tag()
+            if upload_tag == self._upload_tag:
                 return
-            if mark is None or overwrite:
+            if upload_tag is None or overwrite:
                 raise
             raise name_taken(self._target.url) from None
 

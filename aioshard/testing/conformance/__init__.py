@@ -11,7 +11,7 @@ from aioshard.protocols import AsyncSource
 from aioshard.runtime.threads import Threads
 from aioshard.sources.registry import Sources, abilities_of
 from aioshard.testing.conformance import checks, leaks, writes
-from aioshard.testing.conformance.trial import Breach, PassedOver, Trial
+from aioshard.testing.conformance.context import CheckContext, CheckFailed, PassedOver
 
 _ABILITIES = ("list", "seek", "version")
 _CHECKS = (
@@ -90,19 +90,19 @@ async def check_source(
         for check in (*_CHECKS, *declared):
             name = check.__name__
             root = url.removesuffix("/") + "/"
-            trial = Trial(found.for_url, root, name, put, cannot, forbidden, many, light)
+            context = CheckContext(found.for_url, root, name, put, cannot, forbidden, many, light)
             try:
                 async with asyncio.timeout(timeout) as limit:
-                    await check(trial)
+                    await check(context)
             except PassedOver as reason:
                 report.passed_over[name] = str(reason)
             except Exception as error:
                 if check in declared and isinstance(error, AccessError):
                     report.passed_over[name] = "the credentials do not allow writing"
                     continue
-                what = str(error) if isinstance(error, Breach) else f"raised {error!r}"
+                what = str(error) if isinstance(error, CheckFailed) else f"raised {error!r}"
                 what = f"had not ended after {timeout:g} s" if limit.expired() else what
-                report.failed[name] = f"{trial.call} {what}"
+                report.failed[name] = f"{context.call} {what}"
             else:
                 report.passed.append(name)
     return report

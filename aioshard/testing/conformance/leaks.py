@@ -8,67 +8,67 @@ from pathlib import Path
 
 from aioshard.shard import Shard
 from aioshard.testing.conformance.checks import LARGE, content
-from aioshard.testing.conformance.trial import Breach, Trial, require
+from aioshard.testing.conformance.context import CheckContext, CheckFailed, require
 
 # A pool fills up and then stays level; only what grows in each of these rounds is a leak.
 _ROUNDS = 6
 # Seconds that clean-up in the background gets after each round, in steps.
 _SETTLING = (0.001, 0.01, 0.04, 0.15)
 # Seconds into a call at which it is cancelled: before, while and after it reaches the store.
-_MOMENTS = (0, 0.001, 0.005, 0.02)
+_DELAYS = (0, 0.001, 0.005, 0.02)
 
 
-async def cancellation(trial: Trial) -> None:
-    shard = await trial.shard(await trial.put("a", data := content(LARGE)), LARGE)
-    await _interrupt(trial, shard)
+async def cancellation(context: CheckContext) -> None:
+    shard = await context.shard(await context.put("a", data := content(LARGE)), LARGE)
+    await _interrupt(context, shard)
     before = _resources()
     growing = set(before)
     for _ in range(_ROUNDS):
-        await _interrupt(trial, shard)
+        await _interrupt(context, shard)
         for pause in _SETTLING:
             await asyncio.sleep(pause)
             now = _resources()
             if not (growing := {kind for kind in growing if now[kind] > before[kind]}):
-                return await trial.reads(shard, data)
+                return await context.reads(shard, data)
         before = now
-    trial.call = "each round of cancelled calls"
-    raise Breach(f"left more {' and '.join(sorted(growing))} behind")
+    context.call = "each round of cancelled calls"
+    raise CheckFailed(f"left more {' and '.join(sorted(growing))} behind")
 
 
-async def _interrupt(trial: Trial, shard: Shard) -> None:
-    source = trial.source_for(shard.url)
+async def _interrupt(context: CheckContext, shard: Shard) -> None:
+    source = context.source_for(shard.url)
     calls: dict[str, Callable[[], Awaitable[object]]] = {
-        "read": lambda: trial.read(shard),
-        "stat": lambda: trial.stat(shard.url),
+        "read": lambda: context.read(shard),
+        "stat": lambda: context.stat(shard.url),
     }
-    if "list" not in trial.cannot:
-        calls["scan"] = lambda: trial.pages("", "", True)
+    if "list" not in context.cannot:
+        calls["scan"] = lambda: context.pages("", "", True)
     for name, call in calls.items():
-        for moment in _MOMENTS[-1:] if trial.light else _MOMENTS:
+        for delay in _DELAYS[-1:] if context.light else _DELAYS:
             task = asyncio.ensure_future(call())
             try:
-                await asyncio.wait([task], timeout=moment)
+                await asyncio.wait([task], timeout=delay)
             finally:
                 cancelled = task.cancel()
             await asyncio.wait([task])
             if not task.cancelled():
                 task.result()
-                trial.call = name
+                context.call = name
                 require(not cancelled, "swallowed its cancellation")
-    trial.call = "a read that is closed after its first chunk"
-    await _leave(source.read(shard, 0, None))
-    if "list" not in trial.cannot and not trial.light:
-        trial.call = "a scan that is closed after its first page"
-        await _leave(source.scan(trial.url(), prefix="", recursive=True))
+    context.call = "a read that is closed after its first chunk"
+    await _close_early(source.read(shard, 0, None))
+    if "list" not in context.cannot and not context.light:
+        context.call = "a scan that is closed after its first page"
+        await _close_early(source.scan(context.url(), prefix="", recursive=True))
 
 
-async def _leave(generator: AsyncGenerator[object, None]) -> None:
+async def _close_early(generator: AsyncGenerator[object, None]) -> None:
     async with aclosing(generator):
         await anext(generator, None)
 
 
 def _resources() -> dict[str, int]:
-    """What a system does not show counts as none."""
+    """Count the resources in use. A kind that the system does not report counts as 0."""
     children = 0
     for path in Path("/proc/self/task").glob("*/children"):
         try:

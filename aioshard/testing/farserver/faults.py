@@ -1,4 +1,4 @@
-"""Which requests are spoiled."""
+"""Choosing the requests that get a fault."""
 
 import random
 from dataclasses import dataclass

@@ -89,8 +89,8 @@ class _Connection:
         self._reply: Reply | None = None
         self._keep_alive = True
         self._fault: Fault | None = None
-        # Places in the reply: sent <= booked <= limit, where it ends or its fault strikes.
-        self._sent = self._booked = self._limit = 0
+        # Places in the reply: sent <= reserved <= limit, where it ends or its fault strikes.
+        self._sent = self._reserved = self._limit = 0
         server.selector.register(sock, selectors.EVENT_READ, self._on_event)
         server.totals["connections"] += 1
         server.open_connections += 1
@@ -124,7 +124,7 @@ class _Connection:
         self._keep_alive = request.keep_alive
         self._fault = fault = server.faults.draw(request, is_kept_alive=self._sent > 0)
         self._reply = reply = server.bucket.answer(request, fault)
-        self._sent = self._booked = 0
+        self._sent = self._reserved = 0
         self._limit = reply.size
         if fault:
             server.totals["faults"] += 1
@@ -144,15 +144,15 @@ class _Connection:
         if not (reply := self._reply):
             return  # The client left while the timer ran.
         server = self._server
-        if self._sent < self._booked and not self._send(reply):
+        if self._sent < self._reserved and not self._send(reply):
             return
         if self._sent < self._limit:
             size = min(self._limit - self._sent, server.link.slice_size)
-            self._booked += size
-            self._ready_at = server.link.book(size, self._ready_at, time.monotonic())
+            self._reserved += size
+            self._ready_at = server.link.reserve(size, self._ready_at, time.monotonic())
             server.call_at(self._ready_at, self._advance)
         elif self._fault and self._sent < reply.size:
-            self._strike(self._fault, reply)
+            self._apply_fault(self._fault, reply)
         elif self._keep_alive:
             self._drop_reply()
             self._take_request()
@@ -160,15 +160,15 @@ class _Connection:
             self._close()
 
     def _send(self, reply: Reply) -> bool:
-        """Whether all that is booked went out. If not, we await the socket, or have closed it."""
+        """Whether all that is reserved went out. If not, we await the socket, or have closed it."""
         in_memory = len(reply.data)
         try:
-            while self._sent < min(self._booked, in_memory):
-                flags = _MORE_FOLLOWS if self._booked > in_memory else 0
-                self._sent += self._socket.send(reply.data[self._sent : self._booked], flags)
-            while reply.file is not None and self._sent < self._booked:
+            while self._sent < min(self._reserved, in_memory):
+                flags = _MORE_FOLLOWS if self._reserved > in_memory else 0
+                self._sent += self._socket.send(reply.data[self._sent : self._reserved], flags)
+            while reply.file is not None and self._sent < self._reserved:
                 offset = reply.offset + self._sent - in_memory
-                size = self._booked - self._sent
+                size = self._reserved - self._sent
                 if not (sent := os.sendfile(self._socket.fileno(), reply.file, offset, size)):
                     raise EOFError("the file was shortened")
                 self._sent += sent
@@ -182,7 +182,7 @@ class _Connection:
             return False
         return True
 
-    def _strike(self, fault: Fault, reply: Reply) -> None:
+    def _apply_fault(self, fault: Fault, reply: Reply) -> None:
         if fault.kind == "stall":
             self._limit = reply.size
             self._ready_at = time.monotonic() + fault.seconds

@@ -16,6 +16,7 @@ from aioshard.arguments import KIB, MIB
 from aioshard.errors import CorruptError
 from aioshard.fetch import Fetcher
 from aioshard.fetch.budget import Budget
+from aioshard.fetch.ranges import merge_ranges
 from aioshard.fetch.readahead import ReadAhead
 from aioshard.fetch.stream import Span, Stream
 from aioshard.formats.columnar.shape import Bytes, Range
@@ -29,7 +30,7 @@ from aioshard.shard import changed
 _MOST_JOBS = min(16, 2 * (os.cpu_count() or 1))
 _READ_SIZE = 4 * MIB  # Decoded bytes, beside which a request and a job cost little.
 _FEWEST_READS = 4  # In a quarter share, so that some are decoded while one is delivered.
-_MODEST_WINDOW = 48 * MIB  # What two cores decode in a tenth of a second. It grows by need.
+_READ_AHEAD = 48 * MIB  # What two cores decode in a tenth of a second. It grows by need.
 # Unwanted bytes are fetched to save a request if they are few, or little beside the wanted ones.
 _FREE_GAP = 1 * KIB
 _WANTED_FOR_A_GAP = 16
@@ -72,7 +73,9 @@ class Read:
                 self._ranges[row_group] = error
         if content is None:
             found = self._ranges.values()
-            self.merged = _merged(each for part in found if isinstance(part, list) for each in part)
+            ranges = (each for part in found if isinstance(part, list) for each in part)
+            merged = merge_ranges(ranges, _FREE_GAP, gap_divisor=_WANTED_FOR_A_GAP)
+            self.merged = [(start, stop) for start, stop, _ in merged]
         return [(shard, start, stop) for start, stop in self.merged]
 
     def decode(self, received: list[list[bytes]]) -> RowGroupTables:
@@ -103,16 +106,6 @@ class Read:
             except CorruptError as error:
                 tables[row_group] = error
         return tables
-
-
-def _merged(ranges: Iterable[Range]) -> list[Range]:
-    merged: list[Range] = []
-    for start, stop in sorted(ranges):
-        if merged and start - merged[-1][1] <= max(_FREE_GAP, (stop - start) // _WANTED_FOR_A_GAP):
-            merged[-1] = merged[-1][0], max(stop, merged[-1][1])
-        else:
-            merged.append((start, stop))
-    return merged
 
 
 class _Queue:
@@ -146,7 +139,7 @@ class Loader:
         self._budget = fetcher.budget
         self._queue = _Queue(self._budget)
         wait_to_retry = partial(channel.wait_to_retry, is_next=self._is_awaited)
-        self.ahead = ReadAhead(fetcher, tasks, self._queue, wait_to_retry, _MODEST_WINDOW)
+        self.ahead = ReadAhead(fetcher, tasks, self._queue, wait_to_retry, _READ_AHEAD)
         self._jobs: deque[tuple[Read, Future[RowGroupTables] | Exception]] = deque()
         self._awaited: Read | None = None
         self._most_jobs = self._last_weight = 0
@@ -180,7 +173,7 @@ class Loader:
     async def run(self) -> None:
         timeslice = Timeslice()
         while True:
-            if (found := self.ahead.next_group() if self._has_room() else None) is None:
+            if (found := self.ahead.next_unit() if self._has_room() else None) is None:
                 self._has_work.clear()
                 await self._has_work.wait()
             elif not found[0].is_dropped:

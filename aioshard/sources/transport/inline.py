@@ -1,7 +1,6 @@
-"""A read of a range that has no task, for as long as its reply is exactly the expected one.
+"""The `InlineRead` of the raw client. It handles only a reply that is exactly as expected.
 
-Any other reply, or a lost connection, becomes a `LeanReply` as if it had been one from the start,
-and the usual way decides what it means.
+Any other reply, or a lost connection, is handed to a `RawReply`, which a task reads as usual.
 """
 
 from collections.abc import AsyncGenerator, Callable
@@ -9,28 +8,16 @@ from collections.abc import AsyncGenerator, Callable
 from aioshard.arguments import KIB
 from aioshard.protocols import Receiver
 from aioshard.shard import Shard
-from aioshard.sources.wire.connection import Connection
-from aioshard.sources.wire.parsing import LeanReply
+from aioshard.sources.transport.connection import Connection
+from aioshard.sources.transport.raw_reply import RawReply
 
 _LONGEST_HEAD = 4 * KIB
 
 
-class LeanFlight:
-    """`negotiate` reads the range from a reply of which nothing has been passed on."""
+class RawInlineRead:
+    """`read_reply` is the usual way to read the range, for a reply with an unexpected head."""
 
-    __slots__ = (
-        "_connection",
-        "_has_head",
-        "_left",
-        "_negotiate",
-        "_receiver",
-        "_reply",
-        "_shard",
-        "_start",
-        "_stop",
-    )
-
-    can_wait = True
+    is_deferrable = True
 
     def __init__(
         self,
@@ -39,17 +26,17 @@ class LeanFlight:
         start: int,
         stop: int,
         receiver: Receiver,
-        negotiate: Callable[[LeanReply], AsyncGenerator[bytes, None]],
+        read_reply: Callable[[RawReply], AsyncGenerator[bytes, None]],
     ) -> None:
         self._connection = connection
         self._shard = shard
         self._start = start
         self._stop = stop
         self._receiver = receiver
-        self._negotiate = negotiate
+        self._read_reply = read_reply
         self._has_head = False
         self._left = 0  # Bytes of the body still to come, once the head has.
-        self._reply: LeanReply | None = None
+        self._reply: RawReply | None = None
 
     @property
     def is_unread(self) -> bool:
@@ -82,19 +69,19 @@ class LeanFlight:
 
     def resume(self) -> AsyncGenerator[bytes, None]:
         reply = self._as_reply()
-        return _rest(reply) if self._has_head else self._negotiate(reply)
+        return _rest(reply) if self._has_head else self._read_reply(reply)
 
     def abandon(self) -> None:
         self._as_reply().close()
 
-    def _as_reply(self) -> LeanReply:
+    def _as_reply(self) -> RawReply:
         if self._reply is None:
             url = self._shard.url
-            self._reply = LeanReply.taking_over(self._connection, url, body_left=self._left)
+            self._reply = RawReply.taking_over(self._connection, url, body_left=self._left)
         return self._reply
 
     def _is_expected(self, head: bytes) -> bool:
-        """Of a field that comes twice, the last counts, as it does for the parser."""
+        """Whether the head is for this range and version. Of repeated fields, the last counts."""
         start, stop, size = self._start, self._stop, self._shard.size
         version, fields = (self._shard.version or "").encode(), head.lower()
         if stop - start == size:
@@ -115,7 +102,7 @@ class LeanFlight:
         )
 
 
-async def _rest(reply: LeanReply) -> AsyncGenerator[bytes, None]:
+async def _rest(reply: RawReply) -> AsyncGenerator[bytes, None]:
     try:
         while chunk := await reply.read():
             yield chunk

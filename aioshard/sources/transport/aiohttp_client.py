@@ -1,4 +1,4 @@
-"""The general transport, on aiohttp: any server, and proxies. It follows no redirect itself."""
+"""The aiohttp client, for any server, method or proxy. It follows no redirects."""
 
 import errno
 import importlib
@@ -12,8 +12,8 @@ from aioshard.errors import AioshardError, SpecError
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
 from aioshard.sources.shared import Shared
-from aioshard.sources.wire.pool import IDLE_SECONDS
-from aioshard.sources.wire.replies import Reply, cut_short, malformed, refusal, unreachable
+from aioshard.sources.transport.pool import IDLE_SECONDS
+from aioshard.sources.transport.replies import Reply, cut_short, malformed, refusal, unreachable
 
 if TYPE_CHECKING:
     import aiohttp
@@ -48,7 +48,7 @@ class _Reply:
         self._response.close()
 
 
-class General:
+class AiohttpClient:
     def __init__(self, context: Shared[ssl.SSLContext], tasks: Tasks, threads: Threads) -> None:
         self._context = context
         self._threads = threads
@@ -101,7 +101,7 @@ class General:
             failure = _failure(error, proxy or address, url)
         else:
             return _Reply(response, url)
-        raise failure  # Out here, since aiohttp's errors hold the whole URL and the headers.
+        raise failure  # Outside `except`, since aiohttp's errors hold the URL and the headers.
 
     async def aclose(self) -> None:
         if session := self._session.latest:
@@ -111,7 +111,7 @@ class General:
 async def _sent_once(
     request: "aiohttp.ClientRequest", send: "aiohttp.ClientHandlerType"
 ) -> "aiohttp.ClientResponse":
-    """aiohttp would repeat it unasked, and a conditional write then meets its own object."""
+    """Stop aiohttp's own retry, after which a conditional write would find its own object."""
     import aiohttp
 
     try:

@@ -1,4 +1,4 @@
-"""Whom to trust, and TLS for the lean transport."""
+"""TLS contexts, and TLS for the raw client."""
 
 import os
 import ssl
@@ -7,7 +7,7 @@ from aioshard.arguments import KIB
 from aioshard.errors import SpecError
 
 # Bytes given to OpenSSL at a time. Each connection keeps a buffer as large as its largest.
-_FEED = 128 * KIB
+_DECRYPT_STEP = 128 * KIB
 
 
 def make_context(verify: bool | str) -> ssl.SSLContext:
@@ -47,7 +47,7 @@ class Tls:
         self.ended = False
 
     def to_send(self, plain: bytes = b"") -> bytes:
-        """Encrypt `plain`, after whatever TLS itself has to say."""
+        """The bytes to send: any pending handshake data, and then `plain` encrypted."""
         if plain:
             self.stream.write(plain)
         return self._outgoing.read()
@@ -56,8 +56,8 @@ class Tls:
         """Decrypt into `plain`, which has room for `data` and one record more. Gives the count."""
         filled = 0
         incoming, read, room = self._incoming, self.stream.read, len(plain)
-        for start in range(0, len(data) or 1, _FEED):
-            incoming.write(data[start : start + _FEED])
+        for start in range(0, len(data) or 1, _DECRYPT_STEP):
+            incoming.write(data[start : start + _DECRYPT_STEP])
             try:
                 if not self.ready:
                     self.stream.do_handshake()

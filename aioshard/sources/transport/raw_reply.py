@@ -1,4 +1,4 @@
-"""A reply on the lean transport. A body of known length passes the parser by."""
+"""A reply of the raw client. A body of known length bypasses the parser."""
 
 import asyncio
 from collections import deque
@@ -9,8 +9,8 @@ import httptools
 
 from aioshard.arguments import KIB
 from aioshard.errors import AioshardError
-from aioshard.sources.wire.connection import Connection
-from aioshard.sources.wire.replies import cut_short, malformed
+from aioshard.sources.transport.connection import Connection
+from aioshard.sources.transport.replies import cut_short, malformed
 
 # Unread bytes of one reply at which we stop receiving. They lie outside the client's budget.
 _HIGH_WATER = 512 * KIB
@@ -18,28 +18,10 @@ _HIGH_WATER = 512 * KIB
 _MAX_HEAD = 256 * KIB
 
 
-class LeanReply:
+class RawReply:
     """A `Reply`, which httptools fills through the `on_` methods."""
 
-    __slots__ = (
-        "_bodiless",
-        "_buffered",
-        "_chunks",
-        "_connection",
-        "_error",
-        "_fields",
-        "_left",
-        "_parser",
-        "_reusable",
-        "_url",
-        "_waiter",
-        "_whole",
-        "headers",
-        "received",
-        "status",
-    )
-
-    can_wait = False
+    is_deferrable = False
 
     def __init__(self, connection: Connection, url: str, bodiless: bool) -> None:
         self.status = 0
@@ -66,7 +48,7 @@ class LeanReply:
 
     @classmethod
     def taking_over(cls, connection: Connection, url: str, *, body_left: int) -> Self:
-        """From another listener, before the head or within a body of known length."""
+        """Take over from an inline read, before the head or within a body of known length."""
         connection.listen(reply := cls(connection, url, False))
         if body_left:
             reply.status, reply._left, reply._reusable = 200, body_left, True
@@ -103,7 +85,7 @@ class LeanReply:
             self._waiter.set_result(None)
 
     def _end(self, error: AioshardError | None) -> None:
-        """Let go of the connection, which may serve others while our chunks are still unread."""
+        """Release the connection, which may serve others while our chunks are still unread."""
         connection, self._connection = self._connection, None
         self._error = error
         del self._parser  # It refers back to us.

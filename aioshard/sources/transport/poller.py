@@ -1,8 +1,8 @@
 """Watches a pool's sockets for the event loop, and serves the oldest request first.
 
-The loop would read every ready socket in each pass. With a fast store, that holds it for long, and
-fills the whole window while the consumer waits for the front of it. Memory that is touched for the
-first time costs more than its bytes do, so what can wait is left with the kernel.
+The loop alone would read every ready socket in each pass. With a fast store that blocks it for
+long, and fills the whole read-ahead while the consumer waits for the first bytes. New memory also
+costs page faults, so data that is not needed yet stays in the kernel.
 """
 
 import asyncio
@@ -16,14 +16,14 @@ from aioshard.sources.descriptors import in_use
 
 _SHORTEST_TURN = 0.002  # Seconds of receiving in one pass of the loop.
 _LONGEST_TURN = 0.006
-_SHARE = 0.15  # Of the time that the rest of the pass took, or a busy loop would starve us.
+_SHARE = 0.15  # Of the time spent elsewhere in the pass, so a busy loop still receives.
 _POLL_AGAIN = 0.01  # Seconds. Listing hundreds of ready sockets costs as much as serving ten.
 
 
 class Polled(Protocol):
     number: int
     """Rises with each request that is sent."""
-    can_wait: bool
+    is_deferrable: bool
     is_waiting: bool
 
     def serve(self) -> bool:
@@ -40,7 +40,7 @@ class Poller:
         self._left_at = self._polled_at = 0.0
 
     def watch(self, sock: socket.socket, polled: Polled, before: int, events: int) -> None:
-        """Change what is waited for. Zero is nothing."""
+        """Change the events to wait for, from `before` to `events`. Zero means none."""
         selector = self._selector or self._open()
         if not before:
             selector.register(sock, events, polled)
@@ -86,7 +86,7 @@ class Poller:
             polled.is_waiting = False
         self._waiting = []
         for key, _ in selector.select(0):
-            if (polled := key.data).can_wait:
+            if (polled := key.data).is_deferrable:
                 polled.is_waiting = True
                 self._waiting.append(polled)
             else:

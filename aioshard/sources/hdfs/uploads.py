@@ -1,32 +1,23 @@
-"""A file that grows under a hidden name, and then takes its own in one rename."""
+"""Uploads to HDFS: parts are appended to a hidden file, which is then renamed."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from aioshard.errors import (
-    AioshardError,
-    ChangedError,
-    ExistsError,
-    NotFoundError,
-    name_taken,
-)
+from aioshard.errors import AioshardError, ChangedError, ExistsError, NotFoundError, name_taken
 from aioshard.shard import Directory, Shard
 from aioshard.urls import redact, split_query
 
 
 class Files(Protocol):
     async def stat(self, url: str, /) -> Shard | Directory: ...
-
     async def write(self, url: str, data: bytes, *, append: bool) -> None: ...
-
     async def rename(self, url: str, target: str, *, overwrite: bool) -> None: ...
-
     async def delete(self, url: str, /) -> None: ...
 
 
-class Draft:
+class HdfsUpload:
     in_order = True
 
     def __init__(self, files: Files, target: str) -> None:
@@ -35,7 +26,7 @@ class Draft:
         address, query = split_query(target)
         self._url = f"{address.rpartition('/')[0]}/.aioshard-{os.urandom(12).hex()}.tmp{query}"
         self._size = 0
-        self._in_doubt = False
+        self._last_write_failed = False
         self._finished: Shard | None = None
 
     async def put_part(self, number: int, offset: int, data: bytes, /, *, last: bool) -> None:
@@ -45,25 +36,26 @@ class Draft:
         if offset != self._size:
             raise ValueError("the parts of a file in HDFS must be sent in order")
         with self._naming_target():
-            if offset and self._in_doubt:
-                # This succeeds only once the earlier writer has let go, so the size is final.
+            if offset and self._last_write_failed:
+                # An empty append succeeds only once the failed attempt's lease has ended, so the
+                # size is final.
                 await self._files.write(self._url, b"", append=True)
-                size = (await self._look()).size or 0
+                size = (await self._stat_temporary()).size or 0
                 if not offset <= size <= end:
-                    raise self._disturbed()
+                    raise self._content_error()
                 data = data[size - offset :]
-            self._in_doubt = True
+            self._last_write_failed = True
             await self._files.write(self._url, data, append=offset > 0)
-        self._size, self._in_doubt = end, False
+        self._size, self._last_write_failed = end, False
 
     async def publish(self, *, overwrite: bool) -> None:
         with self._naming_target():
             if self._finished is None:
                 if not self._size:
                     await self._files.write(self._url, b"", append=False)
-                if (draft := await self._look()).size != self._size:
-                    raise self._disturbed()
-                self._finished = draft
+                if (temporary := await self._stat_temporary()).size != self._size:
+                    raise self._content_error()
+                self._finished = temporary
             match await self._find(self._target):
                 case Directory():
                     raise ExistsError("a folder has this name; choose another")
@@ -83,12 +75,12 @@ class Draft:
         except NotFoundError:
             return None
 
-    async def _look(self) -> Shard:
+    async def _stat_temporary(self) -> Shard:
         if not isinstance(found := await self._find(self._url), Shard):
-            raise self._disturbed()
+            raise self._content_error()
         return found
 
-    def _disturbed(self) -> ChangedError:
+    def _content_error(self) -> ChangedError:
         return ChangedError("the unfinished file does not hold what was sent; write it again")
 
     @contextmanager

@@ -1,17 +1,17 @@
-"""A transfer by way of the cache: blocks that are there, and whole blocks fetched for the rest."""
+"""Filling a transfer through the cache. What is missing is fetched in whole cache blocks."""
 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from aioshard.fetch.cache import BlockCache, Blocks
+from aioshard.fetch.cache import BlockCache, BlockNames
 from aioshard.fetch.requests import Counters, Request, Store
-from aioshard.fetch.transfer import UNLIMITED, Transfer, reads_in_one_pass
+from aioshard.fetch.transfer import UNLIMITED, Transfer, is_one_pass
 from aioshard.shard import Shard
 
-_FIRST_POLL = 0.004  # Seconds between looks at a block that someone else is fetching.
+_FIRST_POLL = 0.004  # Seconds between checks of a cache block that another process claimed.
 _LONGEST_POLL = 0.05
-_PATIENCE = 5.0  # Seconds, after which that process may be paused, and we fetch it too.
+_CLAIM_TIMEOUT = 5.0  # Seconds to wait for that process, which may be paused, before fetching.
 
 
 def is_cached(store: Store, shard: Shard) -> bool:
@@ -19,7 +19,7 @@ def is_cached(store: Store, shard: Shard) -> bool:
 
 
 async def fill(transfer: Transfer, store_of: Callable[[str], Store], counters: Counters) -> None:
-    """From the cache or the store."""
+    """Fill a transfer from the cache if its shard can be cached, or else from the store."""
     store = store_of(transfer.shard.url)
     if store.cache is not None and is_cached(store, transfer.shard):
         await _through_cache(transfer, store, store.cache, counters)
@@ -31,7 +31,7 @@ async def _through_cache(
     transfer: Transfer, store: Store, cache: BlockCache, counters: Counters
 ) -> None:
     shard, size = transfer.shard, transfer.block_size
-    blocks = Blocks(store.identity, shard)
+    blocks = BlockNames(store.identity, shard)
     stop = blocks.size if transfer.stop is None else transfer.stop
     poll, waited = _FIRST_POLL, 0.0
     while transfer.position < stop:
@@ -41,24 +41,24 @@ async def _through_cache(
             transfer.deliver(data[transfer.position - start : stop - start])
         if found:
             poll, waited = _FIRST_POLL, 0.0
-            if reads_in_one_pass(shard) and (drained := transfer.fullness()) is not None:
+            if is_one_pass(shard) and (drained := transfer.wait_if_full()) is not None:
                 await drained
-        elif claimed or waited > _PATIENCE:
+        elif claimed or waited > _CLAIM_TIMEOUT:
             first = transfer.position - transfer.position % size
             end = first + len(claimed) * size
-            if not claimed or reads_in_one_pass(shard):
+            if not claimed or is_one_pass(shard):
                 end = -(-stop // size) * size
-            filling = _Filling(transfer, first, min(end, blocks.size), cache, blocks, claimed)
-            await filling.fill(store, counters)
+            caching = _CachingTransfer(
+                transfer, first, min(end, blocks.size), cache, blocks, claimed
+            )
+            await caching.fill(store, counters)
         else:
             await asyncio.sleep(poll)
             poll, waited = min(_LONGEST_POLL, 2 * poll), waited + poll
 
 
-class _Filling(Transfer):
-    """Fetches whole blocks. It keeps each, and passes on the bytes that were asked for."""
-
-    __slots__ = ("_block", "_blocks", "_cache", "_claimed", "_outer", "_writes")
+class _CachingTransfer(Transfer):
+    """Fetches and stores whole cache blocks, and passes the requested bytes to `outer`."""
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class _Filling(Transfer):
         start: int,
         stop: int,
         cache: BlockCache,
-        blocks: Blocks,
+        blocks: BlockNames,
         claimed: list[str],
     ) -> None:
         super().__init__(outer.shard, start, stop, UNLIMITED)
@@ -82,16 +82,16 @@ class _Filling(Transfer):
             await self.receive(store, counters)
         finally:
             self._cache.release(self._claimed)
-        # The blocks stay in the budget until they are written, and are written whatever happens.
+        # Waiting keeps the bytes in the budget until they are written. Cancelling stops no write.
         if unwritten := [asyncio.wrap_future(job) for job in self._writes if not job.done()]:
             await asyncio.wait(unwritten)
 
-    def began(self, request: Request) -> None:
-        self._outer.began(request)
+    def attach(self, request: Request) -> None:
+        self._outer.attach(request)
 
-    def fullness(self) -> asyncio.Future[None] | None:
-        drained = self._outer.fullness()
-        if drained is not None:  # Nobody should wait for a reader that has paused.
+    def wait_if_full(self) -> asyncio.Future[None] | None:
+        drained = self._outer.wait_if_full()
+        if drained is not None:  # This reader is pausing, so let others fetch its claims.
             self._cache.release(self._claimed)
             self._claimed = []
         return drained

@@ -1,11 +1,11 @@
-"""Reading a range of one version of a shard by GET, and believing only what the reply proves."""
+"""Reading a range of one version of a shard by GET, and checking the reply against it."""
 
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 
 from aioshard.errors import AioshardError, RangeIgnoredError
 from aioshard.shard import Shard, changed, check_unchanged
-from aioshard.sources.wire.replies import Reply, cut_short, malformed
+from aioshard.sources.transport.replies import Reply, cut_short, malformed
 
 # Sends a request for a URL with these headers. It raises unless the status is in `ANSWERS`.
 Send = Callable[[str, dict[str, str]], Awaitable[Reply]]
@@ -44,7 +44,7 @@ async def read_range(
         while chunk := await reply.read():
             position += len(chunk)
             if end is not None and position > end and reply.status != 206:
-                raise _overran(reply, shard)
+                raise _too_long(reply, shard)
             if stop is not None and position >= stop and (position > stop or end != stop):
                 if chunk := chunk[: len(chunk) - (position - stop)]:
                     yield chunk
@@ -102,8 +102,8 @@ def _check(reply: Reply, shard: Shard, start: int, stop: int | None) -> int | No
     return shard.size if size is None else size
 
 
-def _overran(reply: Reply, shard: Shard) -> AioshardError:
-    """More came than was listed: a new shard, or the same one decompressed without a word."""
+def _too_long(reply: Reply, shard: Shard) -> AioshardError:
+    """The error for more bytes than listed: the shard changed, or was silently decompressed."""
     if shard.version is None or _version(reply.headers, shard.version) != shard.version:
         return changed(shard)
     return _decompressed(shard)
@@ -172,9 +172,9 @@ def _may_be_decoded(reply: Reply, shard: Shard) -> bool:
 
 
 async def _prefer_stored(reply: Reply, send: Send, shard: Shard, request: dict[str, str]) -> Reply:
-    """Ask again for the stored bytes, keep the better reply and close the other.
+    """Ask again, accepting gzip, and keep the reply that has the stored bytes.
 
-    To accept gzip from the start would have ordinary servers compress what is stored plain.
+    Accepting gzip from the start would make ordinary servers compress uncompressed files.
     """
     other = await send(shard.url, request | {"accept-encoding": "gzip"})
     try:

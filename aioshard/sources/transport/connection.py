@@ -1,7 +1,7 @@
-"""The lean transport's connection: one request at a time, and no task or timer of its own.
+"""A connection of the raw client. It serves one request at a time, without a task or timer.
 
-A pool's connections receive into one buffer, which each empties before it returns. Within a plain
-body, `recv` makes the very bytes that reach the reader.
+A pool's connections share one receive buffer, so each uses up the data before it returns. Within a
+body without TLS, the bytes from `recv` reach the reader without a copy.
 """
 
 import asyncio
@@ -15,8 +15,8 @@ from selectors import EVENT_READ, EVENT_WRITE
 from typing import Protocol, Self
 
 from aioshard.arguments import KIB
-from aioshard.sources.wire.poller import Poller
-from aioshard.sources.wire.tls import Tls
+from aioshard.sources.transport.poller import Poller
+from aioshard.sources.transport.tls import Tls
 
 # Bytes for one call of `recv`. They stay in the processor's cache.
 RECEIVE = 512 * KIB
@@ -29,14 +29,14 @@ class Owner(Protocol):
     received: memoryview
     decrypted: memoryview
 
-    def first_answered(self, connection: "Connection", seconds: float) -> None: ...
-    def rested(self, connection: "Connection") -> None: ...
-    def lost(self, connection: "Connection") -> None: ...
+    def on_first_reply(self, connection: "Connection", seconds: float) -> None: ...
+    def on_idle(self, connection: "Connection") -> None: ...
+    def on_closed(self, connection: "Connection") -> None: ...
 
 
 class Listener(Protocol):
-    can_wait: bool
-    """Whether it knows that the connection may be passed over, and takes that for no silence."""
+    is_deferrable: bool
+    """Whether the poller may serve others first. The listener must not count that as a stall."""
 
     def on_connect_progress(self) -> None:
         """The connection has taken a step in opening, and waits for the server again."""
@@ -52,7 +52,7 @@ class Connection:
         self.loop = asyncio.get_running_loop()
         self.tls = tls
         self.number = next(_numbers)
-        self.closed = self.can_wait = self.is_waiting = False
+        self.closed = self.is_deferrable = self.is_waiting = False
         self._owner = owner
         self._listener: Listener | None = None
         self._is_connected = self._is_ready = self._is_in_reply = self._is_paused = False
@@ -83,7 +83,7 @@ class Connection:
         return self
 
     def send(self, request: bytes, listener: Listener) -> bool:
-        """If it says no, the listener is told nothing."""
+        """Send a request. On failure it returns false, and never calls the listener."""
         if self.closed:
             return False
         try:
@@ -95,18 +95,18 @@ class Connection:
             self.abort()
             return False
         self.number, self._is_in_reply = next(_numbers), False
-        self._listener, self.can_wait = listener, listener.can_wait
+        self._listener, self.is_deferrable = listener, listener.is_deferrable
         return True
 
     def listen(self, listener: Listener) -> None:
-        self._listener, self.can_wait = listener, listener.can_wait
+        self._listener, self.is_deferrable = listener, listener.is_deferrable
 
     def release(self, *, reuse: bool) -> None:
-        self._listener, self.can_wait = None, False
+        self._listener, self.is_deferrable = None, False
         if reuse and not self.closed and not self._unsent:
             if self._is_paused:
                 self.resume_reading()
-            self._owner.rested(self)
+            self._owner.on_idle(self)
         else:
             self.abort()
 
@@ -129,7 +129,7 @@ class Connection:
                 self._finish_connecting()
                 return False
             if self._unsent:
-                self._catch_up()
+                self._flush()
                 return False
             return not self._is_paused and self._receive()
         except BlockingIOError:
@@ -153,8 +153,8 @@ class Connection:
         else:
             self._become_ready()
 
-    def _catch_up(self) -> None:
-        """A server may answer early and hang up. Writing first would fail, and lose its answer."""
+    def _flush(self) -> None:
+        """Write what is unsent. Read first, or an early reply before a close would be lost."""
         if not self._is_paused:
             with suppress(BlockingIOError):
                 self._receive()
@@ -180,14 +180,14 @@ class Connection:
             data = self._decrypt(self.tls, room[:size]) if self.tls and size else room[:size]
         if data and self._listener:
             if self._first_sent_at is not None:
-                self._owner.first_answered(self, time.monotonic() - self._first_sent_at)
+                self._owner.on_first_reply(self, time.monotonic() - self._first_sent_at)
                 self._first_sent_at = None
             self._is_in_reply = True
             self._listener.feed(data)
         elif data:
-            self.abort()  # Nobody asked for this, so the next reply could not be trusted.
+            self.abort()  # Unrequested data: the next reply could not be trusted.
         if not size or (self.tls and self.tls.ended):
-            # Without TLS's own farewell, anyone on the way could have cut the stream.
+            # Without TLS's close_notify, an attacker could have truncated the stream.
             self._end(ConnectionResetError(), orderly=self.tls is None or self.tls.ended)
         return size == RECEIVE
 
@@ -227,7 +227,7 @@ class Connection:
         self.closed = True
         self._watch()
         self._socket.close()
-        self._owner.lost(self)
+        self._owner.on_closed(self)
         if self._opening and not self._opening.done():
             self._opening.set_exception(error)
         if self._listener:

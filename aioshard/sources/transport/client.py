@@ -1,9 +1,11 @@
-"""Requests to a store's REST service: reads on the lean transport, the rest on the general one."""
+"""Builds and chooses between the two HTTP clients: raw for reads, and aiohttp for the rest."""
 
 import base64
 import hashlib
+import os
 import re
-from collections.abc import Mapping
+import ssl
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from urllib.parse import quote, urlsplit
@@ -12,11 +14,10 @@ from aioshard.errors import SpecError
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
 from aioshard.sources.shared import Shared
-from aioshard.sources.wire.general import General
-from aioshard.sources.wire.pool import Pool
-from aioshard.sources.wire.proxies import proxy_for
-from aioshard.sources.wire.replies import Reply
-from aioshard.sources.wire.tls import make_context
+from aioshard.sources.transport.aiohttp_client import AiohttpClient
+from aioshard.sources.transport.pool import Pool
+from aioshard.sources.transport.replies import Reply
+from aioshard.sources.transport.tls import make_context
 
 _ENDPOINT = re.compile(
     r"https?://([\w.-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?(/[\w./~%-]*)?", re.ASCII | re.IGNORECASE
@@ -24,6 +25,16 @@ _ENDPOINT = re.compile(
 PORTS = {"http": 80, "https": 443}
 
 escape = partial(quote, errors="surrogateescape")
+
+
+def proxy_for(scheme: str, netloc: str) -> str | None:
+    """Follows `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`, in either case."""
+    if not (os.environ.get(f"{scheme}_proxy") or os.environ.get(f"{scheme.upper()}_PROXY")):
+        return None
+    import urllib.request  # Slow to import, and seldom needed.
+
+    proxy = urllib.request.getproxies().get(scheme)
+    return None if not proxy or urllib.request.proxy_bypass(netloc) else proxy
 
 
 def query_of(parameters: Mapping[str, str]) -> str:
@@ -56,11 +67,22 @@ class Endpoint:
         return cls(parts.scheme, parts.netloc, parts.hostname or "", port, parts.path, proxy)
 
 
-class Service:
-    def __init__(self, verify: bool | str, tasks: Tasks, threads: Threads) -> None:
-        context = Shared(partial(threads.run, make_context, verify), tasks)
-        self._pool = Pool(context, tasks, threads)
-        self._general = General(context, tasks, threads)
+class Transport:
+    """One source's HTTP connections: a `Pool` of our own sockets, and an aiohttp session.
+
+    `verify` is the storage option of that name, or a function that finds it when TLS is first used.
+    """
+
+    def __init__(
+        self, verify: bool | str | Callable[[], Awaitable[bool | str]], threads: Threads
+    ) -> None:
+        async def load_context() -> ssl.SSLContext:
+            return await threads.run(make_context, await verify() if callable(verify) else verify)
+
+        self._tasks = tasks = Tasks()
+        self.context = Shared(load_context, tasks)
+        self.pool = Pool(self.context, tasks, threads)
+        self.aiohttp = AiohttpClient(self.context, tasks, threads)
 
     async def send(
         self,
@@ -74,13 +96,14 @@ class Service:
         """`target` is the whole path and the query, escaped; `url` names the shard in errors."""
         if endpoint.proxy or method not in ("GET", "HEAD"):
             address = f"{endpoint.scheme}://{endpoint.netloc}{target}"
-            return await self._general.send(method, address, headers, endpoint.proxy, url, body)
+            return await self.aiohttp.send(method, address, headers, endpoint.proxy, url, body)
         lines = f"{method} {target} HTTP/1.1\r\nhost: {endpoint.netloc}\r\nuser-agent: aioshard\r\n"
         for name, value in headers.items():
             lines += f"{name}: {value}\r\n"
-        origin = self._pool.origin(endpoint.host, endpoint.port, endpoint.scheme == "https")
-        return await self._pool.send(origin, f"{lines}\r\n".encode(), url, method == "HEAD")
+        origin = self.pool.origin(endpoint.host, endpoint.port, endpoint.scheme == "https")
+        return await self.pool.send(origin, f"{lines}\r\n".encode(), url, method == "HEAD")
 
     async def aclose(self) -> None:
-        await self._pool.aclose()
-        await self._general.aclose()
+        await self._tasks.aclose()
+        await self.pool.aclose()
+        await self.aiohttp.aclose()

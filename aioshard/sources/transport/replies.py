@@ -1,4 +1,4 @@
-"""What an HTTP reply or a network failure means, whichever transport met it."""
+"""The reply protocol of both HTTP clients, and our errors for statuses and network failures."""
 
 import re
 import ssl

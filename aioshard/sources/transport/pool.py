@@ -1,14 +1,12 @@
-"""The lean transport: kept-alive connections, for a store whose requests we write ourselves."""
+"""The raw client's pool of keep-alive connections."""
 
 import asyncio
 import errno
-import fcntl
 import os
 import socket
 import ssl
 import sys
 from collections import OrderedDict
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -18,11 +16,11 @@ from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
 from aioshard.sources.descriptors import in_use
 from aioshard.sources.shared import Shared
-from aioshard.sources.wire.connection import RECEIVE, Connection
-from aioshard.sources.wire.parsing import LeanReply
-from aioshard.sources.wire.poller import Poller
-from aioshard.sources.wire.replies import unreachable
-from aioshard.sources.wire.tls import Tls
+from aioshard.sources.transport.connection import RECEIVE, Connection
+from aioshard.sources.transport.poller import Poller
+from aioshard.sources.transport.raw_reply import RawReply
+from aioshard.sources.transport.replies import unreachable
+from aioshard.sources.transport.tls import Tls
 
 # Room for the TLS record that an earlier call left unfinished.
 _RECORD = 32 * KIB
@@ -30,15 +28,15 @@ _RECORD = 32 * KIB
 IDLE_SECONDS = 15.0
 # Unused connections that are kept, if the limit on open files is at least twice that.
 _MAX_IDLE = 1024
-# Seconds between looks at whether other pools need the descriptors of unused connections, and
-# at whether a descriptor has become free.
+# Seconds between checks of whether other pools need the descriptors of idle connections, and of
+# whether a descriptor has become free.
 _SWEEP_SECONDS, _POLL_SECONDS = 0.1, 0.005
-# Seconds for which a host's addresses are believed.
+# Seconds for which a host's addresses are cached.
 _ADDRESS_SECONDS = 30.0
 # Connections that are begun in one pass of the loop.
-_DIALS_IN_A_PASS = 12
-# First replies on new connections, the quickest of which gives the distance to the store.
-_WAITS_TIMED = 8
+_CONNECTS_PER_PASS = 12
+# First replies that are timed on new connections. The fastest gives the latency.
+_LATENCY_SAMPLES = 8
 # Small requests a second that one core manages.
 _PLAIN_RATE, _SECURE_RATE = 6500, 2000
 
@@ -65,7 +63,7 @@ class Pool:
         self._tasks = tasks
         self._threads = threads
         self._origins: dict[tuple[str, int, bool], Origin] = {}
-        self._homes: dict[Connection, Origin] = {}
+        self._origin_of: dict[Connection, Origin] = {}
         # When each unused connection expires, the earliest first.
         self._idle: OrderedDict[Connection, float] = OrderedDict()
         files = os.sysconf("SC_OPEN_MAX")
@@ -74,15 +72,15 @@ class Pool:
         self._waiting_for_descriptor = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
-        self._dialling = asyncio.Semaphore(_DIALS_IN_A_PASS)
-        self._first_waits: list[float] = []
+        self._connecting = asyncio.Semaphore(_CONNECTS_PER_PASS)
+        self._latencies: list[float] = []
 
     def suggested_concurrency(self) -> int | None:
-        """How many in flight would keep one core busy, once some replies have been timed."""
-        if len(self._first_waits) < _WAITS_TIMED:
+        """The number of requests that would keep one core busy, once the latency is known."""
+        if len(self._latencies) < _LATENCY_SAMPLES:
             return None
         secure = any(origin.secure for origin in self._origins.values())
-        return int(min(self._first_waits) * (_SECURE_RATE if secure else _PLAIN_RATE))
+        return int(min(self._latencies) * (_SECURE_RATE if secure else _PLAIN_RATE))
 
     def origin(self, host: str, port: int, secure: bool) -> Origin:
         if (host, port, secure) not in self._origins:
@@ -94,11 +92,11 @@ class Pool:
         """An unused connection, or a new one if that needs no waiting. `send` says what failed."""
         if origin.idle:
             return self._take_idle(origin)
-        addresses, context = origin.addresses.at_hand(), self._context.at_hand()
-        if not addresses or (origin.secure and context is None) or not self._may_dial():
+        addresses, context = origin.addresses.cached(), self._context.cached()
+        if not addresses or (origin.secure and context is None) or not self._may_connect():
             return None
         origin.turn += 1
-        return self._dial(origin, _in_turn(addresses, origin.turn)[0], context)
+        return self._open_connection(origin, _rotated(addresses, origin.turn)[0], context)
 
     def _take_idle(self, origin: Origin) -> Connection:
         connection, _ = origin.idle.popitem()
@@ -106,25 +104,20 @@ class Pool:
         return connection
 
     async def send(
-        self,
-        origin: Origin,
-        request: bytes,
-        url: str,
-        bodiless: bool,
-        sent: LeanReply | None = None,
-    ) -> LeanReply:
+        self, origin: Origin, request: bytes, url: str, bodiless: bool, sent: RawReply | None = None
+    ) -> RawReply:
         """Send a request that is safe to repeat, and wait for the head of its reply.
 
         With `sent`, it has gone out once already, on a connection from `take`.
         """
         kept = bool(sent or origin.idle)
         if not kept:
-            await self._turn_to_dial(origin)
+            await self._wait_to_connect(origin)
             kept = bool(origin.idle)
         while True:
             if sent is None:
                 connection = self._take_idle(origin) if kept else await self._connect(origin, url)
-            reply, sent = sent or LeanReply.to(request, connection, url, bodiless), None
+            reply, sent = sent or RawReply.to(request, connection, url, bodiless), None
             try:
                 await reply.head()
             except BaseException as error:
@@ -135,21 +128,20 @@ class Pool:
                 continue
             return reply
 
-    def _may_dial(self) -> bool:
-        """All pools together keep to half the descriptors, or a little more to give each one."""
-        return len(in_use) < (self._max_open if self._homes else self._max_open * 5 // 4)
+    def _may_connect(self) -> bool:
+        """All pools share half the descriptor limit. A pool with no connection may exceed it."""
+        return len(in_use) < (self._max_open if self._origin_of else self._max_open * 5 // 4)
 
-    async def _turn_to_dial(self, origin: Origin) -> None:
-        """In one burst, no connection would be ready until all were, and the loop would be held."""
-        await self._dialling.acquire()
-        asyncio.get_running_loop().call_soon(self._dialling.release)
-        if not self._may_dial():
+    async def _wait_to_connect(self, origin: Origin) -> None:
+        """Open few connections per pass of the loop. A burst would block it, and delay all."""
+        await self._connecting.acquire()
+        asyncio.get_running_loop().call_soon(self._connecting.release)
+        if not self._may_connect():
             async with self._waiting_for_descriptor:
-                while not origin.idle and not self._may_dial():
+                while not origin.idle and not self._may_connect():
                     await asyncio.sleep(_POLL_SECONDS)
 
     async def _resolve(self, host: str, port: int) -> list[str]:
-        self._threads.submit(_make_room_for_sockets, self._max_idle)
         found = await self._threads.run(socket.getaddrinfo, host, port, 0, socket.SOCK_STREAM)
         return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
@@ -158,15 +150,15 @@ class Pool:
         try:
             addresses = await origin.addresses.get()
             origin.turn += 1
-            *others, last = _in_turn(addresses, origin.turn)
+            *others, last = _rotated(addresses, origin.turn)
             for address in others:
                 try:
-                    return await self._dial(origin, address, context).opened()
+                    return await self._open_connection(origin, address, context).opened()
                 except ssl.SSLError:
                     raise
                 except OSError:
                     continue
-            return await self._dial(origin, last, context).opened()
+            return await self._open_connection(origin, last, context).opened()
         except (OSError, UnicodeError) as error:
             if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
                 while self._idle:
@@ -174,41 +166,43 @@ class Pool:
             origin.session = None
             raise unreachable(error, f"{origin.host}:{origin.port}", url) from error
 
-    def _dial(self, origin: Origin, address: str, context: ssl.SSLContext | None) -> Connection:
+    def _open_connection(
+        self, origin: Origin, address: str, context: ssl.SSLContext | None
+    ) -> Connection:
         if self._closed:
             raise RuntimeError("the client is closed")
         tls = Tls(context, origin.host, origin.session) if context and origin.secure else None
         connection = Connection(self, address, origin.port, tls)
-        self._homes[connection] = origin
+        self._origin_of[connection] = origin
         in_use.add(connection)
         return connection
 
-    def first_answered(self, connection: Connection, seconds: float) -> None:
-        if len(self._first_waits) < _WAITS_TIMED:
-            self._first_waits.append(seconds)
+    def on_first_reply(self, connection: Connection, seconds: float) -> None:
+        if len(self._latencies) < _LATENCY_SAMPLES:
+            self._latencies.append(seconds)
         # TLS 1.3 sends its ticket after the handshake, so it is there only now.
         if (tls := connection.tls) and not tls.stream.session_reused:
-            self._homes[connection].session = tls.stream.session
+            self._origin_of[connection].session = tls.stream.session
 
-    def rested(self, connection: Connection) -> None:
-        self._homes[connection].idle[connection] = None
+    def on_idle(self, connection: Connection) -> None:
+        self._origin_of[connection].idle[connection] = None
         self._idle[connection] = connection.loop.time() + IDLE_SECONDS
         if len(self._idle) > self._max_idle:
             self._drop_oldest()
         if self._timer is None:
             self._timer = connection.loop.call_later(_SWEEP_SECONDS, self._expire)
 
-    def lost(self, connection: Connection) -> None:
+    def on_closed(self, connection: Connection) -> None:
         in_use.discard(connection)
         self._idle.pop(connection, None)
-        if origin := self._homes.pop(connection, None):
+        if origin := self._origin_of.pop(connection, None):
             origin.idle.pop(connection, None)
-        if not self._homes:
-            self.poller.close()  # Or the loop would keep it for good, if nobody closes the client.
+        if not self._origin_of:
+            self.poller.close()  # Otherwise it would leak if the client is never closed.
 
     def _drop_oldest(self) -> None:
         connection, _ = self._idle.popitem(last=False)
-        del self._homes[connection].idle[connection]
+        del self._origin_of[connection].idle[connection]
         connection.abort()
 
     def _expire(self) -> None:
@@ -224,18 +218,12 @@ class Pool:
         self._closed = True
         if self._timer:
             self._timer.cancel()
-        for connection in list(self._homes):
+        for connection in list(self._origin_of):
             connection.abort()
         self.poller.close()
 
 
-def _make_room_for_sockets(count: int) -> None:
-    """Each time that Linux doubles a threaded process's table of files, it sleeps for 10 ms."""
-    with suppress(OSError), open(os.devnull) as file:
-        os.close(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, count))
-
-
-def _in_turn(addresses: list[str], turn: int) -> list[str]:
+def _rotated(addresses: list[str], turn: int) -> list[str]:
     """Spread connections over a host's servers, within the family that the system prefers."""
     preferred = [each for each in addresses if (":" in each) == (":" in addresses[0])]
     first = turn % len(preferred)

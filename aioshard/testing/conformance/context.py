@@ -1,4 +1,4 @@
-"""One check's view of the store: a folder of its own, and calls that a failure can name."""
+"""The context of one check: its own folder, and calls that are recorded for the report."""
 
 import asyncio
 import inspect
@@ -15,7 +15,7 @@ from aioshard.sources.registry import abilities_of
 from aioshard.urls import is_web, redact
 
 
-class Breach(Exception):
+class CheckFailed(Exception):
     """What the latest call did wrong."""
 
 
@@ -25,7 +25,7 @@ class PassedOver(Exception):
 
 def require(condition: object, otherwise: str) -> None:
     if not condition:
-        raise Breach(otherwise)
+        raise CheckFailed(otherwise)
 
 
 async def must_raise(wanted: type[Exception], call: Awaitable[object]) -> None:
@@ -34,12 +34,12 @@ async def must_raise(wanted: type[Exception], call: Awaitable[object]) -> None:
     except wanted:
         return
     except Exception as error:
-        raise Breach(f"raised {error!r}, not aioshard.{wanted.__name__}") from error
-    raise Breach(f"did not raise aioshard.{wanted.__name__}")
+        raise CheckFailed(f"raised {error!r}, not aioshard.{wanted.__name__}") from error
+    raise CheckFailed(f"did not raise aioshard.{wanted.__name__}")
 
 
 @dataclass(slots=True)
-class Trial:
+class CheckContext:
     source_for: Callable[[str], AsyncSource]
     root: str
     folder: str
@@ -82,7 +82,7 @@ class Trial:
 
     def described(self, entry: object, url: str, size: int) -> Shard:
         if not isinstance(entry, Shard) or entry.url != url:
-            raise Breach(f"gave {entry!r} for {self._short(url)}")
+            raise CheckFailed(f"gave {entry!r} for {self._short(url)}")
         sizes = (size, None) if "seek" in self.cannot else (size,)
         require(entry.size in sizes, f"gave {entry!r} for a file of {size} bytes")
         return entry
@@ -122,7 +122,7 @@ class Trial:
         return list(pages.values())
 
     def listed(self, pages: list[list[Shard | Directory]], keys: Collection[str]) -> list[Shard]:
-        """The shards, once the pages prove to hold just these keys. A folder's ends in a slash."""
+        """Require that the pages hold exactly these keys, and give the shards among them."""
         entries = [entry for page in pages for entry in page]
         found = [e.url if isinstance(e, Shard) else e.url.removesuffix("/") + "/" for e in entries]
         wanted = set(map(self.url, keys))

@@ -1,0 +1,5 @@
+"""HTTP for all stores. `client.Transport` is the one place that builds connections.
+
+It has two clients. The raw client (`pool`, `connection`, `poller`, `raw_reply`) sends GET and HEAD
+on its own sockets, for speed. aiohttp sends the rest, and all that goes through a proxy.
+"""

@@ -1,1 +1,0 @@
-"""HTTP for the stores that speak it: two transports, and one reading of their replies."""
