@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from aioshard.arguments import Size, byte_size, public, seconds, whole_number
 from aioshard.errors import LimitError
-from aioshard.formats.columnar.known import check_installed
+from aioshard.formats.columnar.base import check_installed
 from aioshard.protocols import Feed
 from aioshard.shard import Shard
 

@@ -21,6 +21,7 @@ from aioshard.arguments import Size
 from aioshard.docstrings import as_client_method, with_sections
 from aioshard.fetch import Fetcher, Retry
 from aioshard.fetch.cache import Cache
+from aioshard.formats.auto import without_indexes
 from aioshard.plan.state import Saved
 from aioshard.protocols import AsyncSource, AsyncSplitter
 from aioshard.reading.mix import Mix, Until
@@ -116,9 +117,10 @@ def divide_options(options: Mapping[str, Any]) -> tuple[ClientOptions, Any]:
 
 async def list_shards(resources: Resources, spec: Spec, missing_ok: bool) -> list[Shard]:
     spec = check_spec(spec)
-    return await resources.scope.run(
+    shards = await resources.scope.run(
         lambda: resolve(spec, resources.fetcher(Fetcher), missing_ok=missing_ok)
     )
+    return without_indexes(shards, None)
 
 
 @overload

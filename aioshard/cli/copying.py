@@ -10,16 +10,19 @@ from aioshard import Shard, SpecError, SplitContext
 from aioshard.cli.output import json_lines
 from aioshard.cli.values import as_field
 from aioshard.formats import Csv, Jsonl, Text
-from aioshard.formats.auto import Unnamed, detect_format
-from aioshard.formats.base import Cutter, Extent, Format
+from aioshard.formats.auto import AutoFormat, detect_format
+from aioshard.formats.base import Format
 from aioshard.formats.compression import codec_by_name
-from aioshard.formats.registry import format_named
+from aioshard.formats.csv import CsvEncoder
+from aioshard.formats.encoder import CheckHead, Encoder
+from aioshard.formats.frames import Extent, Parser
+from aioshard.formats.registry import BUILT_IN, check_format
 from aioshard.reading.produce.heads import can_look_at
 from aioshard.sync import Client, Reader
 from aioshard.writing.target import Names
 
 _BATCH = 1024
-_LINES = {"byte_lines", "text", "jsonl", "tsv"}
+_LINES = {each.name for each in BUILT_IN if each.line_records}
 _BOM = codecs.BOM_UTF8
 
 
@@ -27,13 +30,13 @@ _BOM = codecs.BOM_UTF8
 class _UndecodedText(Text):
     """Lines as UTF-8 bytes. Unlike `byte_lines`, it drops a byte order mark and converts UTF-16."""
 
-    def _decode(self, encoding: str, frames: list[bytes]) -> list[Any]:
+    def decode_frames(self, frames: list[bytes], encoding: str | None = None) -> list[Any]:
         return frames
 
 
 @dataclass(frozen=True, kw_only=True)
 class _UndecodedJsonl(Jsonl):
-    def _decode(self, encoding: str, frames: list[bytes]) -> list[Any]:
+    def decode_frames(self, frames: list[bytes], encoding: str | None = None) -> list[Any]:
         return frames
 
 
@@ -41,7 +44,8 @@ class _UndecodedJsonl(Jsonl):
 class _CsvWithNulls(Csv):
     """CSV that quotes a row of nulls, since a reader skips a row of bare commas."""
 
-    _quotes_empty_rows = True
+    def make_encoder(self, url: str, check_head: CheckHead) -> Encoder:
+        return CsvEncoder(self, url, check_head, quotes_empty_rows=True)
 
 
 _Writing = Format[Any] | str
@@ -59,7 +63,7 @@ _FROM_COLUMNS: dict[str, tuple[Callable[[list[Any]], list[Any]], _Writing]] = {
 }
 
 
-class _DetectedFormat(Unnamed):
+class _DetectedFormat(AutoFormat):
     """Detects the format by content, remembers it, and reads text with `for_text`."""
 
     def __init__(self, for_text: Format[Any]) -> None:
@@ -67,11 +71,13 @@ class _DetectedFormat(Unnamed):
         self._for_text = for_text
 
     def found(self) -> str:
-        return next(iter(self._examples), self).name
+        return (self.first[0] if self.first else self).name
 
-    def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter:
-        usual = super()._cutter(context, head, extent)
-        return usual if self._recognises(head) else self._for_text._cutter(context, head, extent)
+    def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
+        usual = super().make_parser(context, head, extent)
+        return (
+            usual if self.has_signature(head) else self._for_text.make_parser(context, head, extent)
+        )
 
 
 class Copy:
@@ -86,14 +92,14 @@ class Copy:
         compression: str,
         target_format: str,
     ) -> None:
-        self._source = source = detect_format(shards) if format == "auto" else format_named(format)
+        self._source = source = detect_format(shards) if format == "auto" else check_format(format)
         self._target = _target_format(target_format, names.url(0))
         # With @N, the first N records each start a shard. With `None`, any record may.
         self._shard_count = len(names.fixed) or None
         self.reading: Format[Any] | str = source
-        if isinstance(source, Unnamed) and _has_columnar_signature(client, shards, compression):
+        if isinstance(source, AutoFormat) and _has_columnar_signature(client, shards, compression):
             self.reading = "auto"
-        elif isinstance(source, Unnamed):
+        elif isinstance(source, AutoFormat):
             # Lines without a suffix, as from a pipe, are taken to be what the target says.
             wanted = self._target or "text"
             for_text = _UNDECODED.get(wanted, _UNDECODED["text"]) if wanted in _LINES else Text()
@@ -160,5 +166,5 @@ def _has_columnar_signature(client: Client, shards: list[Shard], compression: st
 
 
 def _target_format(given: str, url: str) -> str | None:
-    known = detect_format([Shard(url)]) if given == "auto" else format_named(given)
-    return None if isinstance(known, Unnamed) else known.name
+    known = detect_format([Shard(url)]) if given == "auto" else check_format(given)
+    return None if isinstance(known, AutoFormat) else known.name

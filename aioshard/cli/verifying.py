@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import aioshard
 from aioshard import AccessError, AioshardError, ClientOptions, NotFoundError, Shard, SpecError
-from aioshard.formats.registry import format_named
+from aioshard.formats.registry import check_format
 from aioshard.index.checking import check_all, find_all
 from aioshard.index.sidecars import Finder
 from aioshard.sync.portal import Portal
@@ -125,7 +125,7 @@ async def _check_indexes(
     report: ShardReport,
 ) -> None:
     try:
-        given = None if format == "auto" else format_named(format)
+        given = None if format == "auto" else check_format(format)
         framing = await framing_of(finder, [shard], given)
     except SpecError:
         return  # Its format has no index, so these are some other file's.

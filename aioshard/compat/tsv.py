@@ -13,7 +13,7 @@ from typing import Any, SupportsIndex
 from aioshard import AccessError, CorruptError, ExistsError, Shard, SpecError, sync
 from aioshard.compat._blobs import Container, OpenedSource, Opener
 from aioshard.compat._chunks import open_lines
-from aioshard.index.kinds import beside
+from aioshard.index.files import beside
 from aioshard.table.options import LooseClasses
 from aioshard.urls import redact, split_query
 

@@ -1,7 +1,15 @@
-"""The built-in record formats. Pass an instance as `format=` to give it options."""
+"""The built-in record formats, and what it takes to write another.
 
-from aioshard.formats.columnar.known import CarbonData, Parquet
+Pass an instance as `format=` to give a format options.
+"""
+
+from aioshard.formats.base import Format
+from aioshard.formats.columnar.base import ColumnarFormat, Layout, RowGroup
+from aioshard.formats.columnar.formats import CarbonData, Parquet
 from aioshard.formats.csv import Csv
+from aioshard.formats.encoder import Encoder
+from aioshard.formats.frames import Damaged, Extent, Frames, Parser
+from aioshard.formats.indexes import IndexKind
 from aioshard.formats.jsonl import Jsonl
 from aioshard.formats.lines import ByteLines
 from aioshard.formats.recordio import RecordIO
@@ -13,10 +21,20 @@ from aioshard.formats.whole import Whole
 __all__ = [
     "ByteLines",
     "CarbonData",
+    "ColumnarFormat",
     "Csv",
+    "Damaged",
+    "Encoder",
+    "Extent",
+    "Format",
+    "Frames",
+    "IndexKind",
     "Jsonl",
+    "Layout",
     "Parquet",
+    "Parser",
     "RecordIO",
+    "RowGroup",
     "TFRecord",
     "Tar",
     "Text",

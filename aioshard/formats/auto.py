@@ -1,80 +1,110 @@
-"""`format="auto"`: by name, then by a binary format's signature, and otherwise text."""
+"""`format="auto"`: by suffix, then by a binary format's signature, and otherwise text."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from aioshard.entry_points import any_entry_points
 from aioshard.errors import SpecError
-from aioshard.formats.base import Cutter, Extent, Format
+from aioshard.formats.base import Format
 from aioshard.formats.compression import BY_SUFFIX as CODEC_SUFFIXES
-from aioshard.formats.registry import BUILT_IN, format_named
-from aioshard.formats.strangers import refuse_by_suffix
+from aioshard.formats.frames import Extent, Parser
+from aioshard.formats.registry import (
+    BUILT_IN,
+    GROUP,
+    check_format,
+    index_kinds_of,
+    installed_formats,
+)
 from aioshard.formats.suffixes import one_of_each_ending, suffixes_of
+from aioshard.formats.unsupported import refuse_by_suffix
 from aioshard.protocols import SplitContext
 from aioshard.shard import Shard
-from aioshard.urls import redact
+from aioshard.specs.ignored import is_data
+from aioshard.urls import redact, split_query
 
 _BY_SUFFIX = {suffix: each for each in BUILT_IN for suffix in each.suffixes}
-_SIGNED = [each for each in BUILT_IN if type(each)._recognises is not Format._recognises]
-_TEXT = format_named("text")
+_SIGNED = [each for each in BUILT_IN if type(each).has_signature is not Format.has_signature]
+_TEXT = check_format("text")
 _LINE_OF_TEXT = re.compile(rb"[^\0-\x08]{2,64}?\n")
 
 
 def detect_format(shards: Sequence[Shard]) -> Format[Any]:
-    """The one format that the shards' names give, or `Unnamed` if they give none."""
-    examples: dict[Format[Any], Shard] = {}
-    named = False
-    for shard in one_of_each_ending(shards):
-        suffixes = suffixes_of(shard.url)
-        suffix = next((s for s in suffixes if s in _BY_SUFFIX or s not in CODEC_SUFFIXES), "")
-        refuse_by_suffix(suffix, shard.url)
-        named |= suffix in _BY_SUFFIX
-        examples.setdefault(_BY_SUFFIX.get(suffix, _TEXT), shard)
+    """The one format that the shards' suffixes name, or an `AutoFormat` if they name none."""
+    suffixes = _format_suffixes(shards)
+    by_suffix = {s: each for each in _installed_for(suffixes) for s in each.suffixes} | _BY_SUFFIX
+    examples: dict[str, tuple[Format[Any], Shard]] = {}
+    for suffix, shard in suffixes.items():
+        if (found := by_suffix.get(suffix)) is None:
+            refuse_by_suffix(suffix, shard.url)
+        examples.setdefault((found or _TEXT).name, (found or _TEXT, shard))
     if len(examples) > 1:
-        raise _mixed(examples)
-    return next(iter(examples)) if named else Unnamed()
+        raise _mixed(*list(examples.values())[:2])
+    return next(iter(examples.values()))[0] if by_suffix.keys() & suffixes else AutoFormat()
 
 
-def _mixed(examples: dict[Format[Any], Shard]) -> SpecError:
-    (one, first), (other, second), *_ = examples.items()
+def without_indexes(shards: list[Shard], format: Format[Any] | None) -> list[Shard]:
+    """Drop the index files that listing lets through: this format's, and installed formats'."""
+    installed = _installed_for(_format_suffixes(shards)) if any_entry_points(GROUP) else []
+    kinds = index_kinds_of([*BUILT_IN, format, *installed])
+    if not (endings := tuple(s for kind in kinds for s in kind.suffixes if is_data(f"a{s}"))):
+        return shards
+    # If nothing else was named, the caller wants the index files themselves.
+    return [each for each in shards if not split_query(each.url)[0].endswith(endings)] or shards
+
+
+def _format_suffixes(shards: Sequence[Shard]) -> dict[str, Shard]:
+    """The shards' last suffixes, apart from those of compression, each with an example."""
+    found: dict[str, Shard] = {}
+    for shard in one_of_each_ending(shards):
+        suffixes = (s for s in suffixes_of(shard.url) if s in _BY_SUFFIX or s not in CODEC_SUFFIXES)
+        found.setdefault(next(suffixes, ""), shard)
+    return found
+
+
+def _installed_for(suffixes: dict[str, Shard]) -> list[Format[Any]]:
+    return installed_formats() if suffixes.keys() - _BY_SUFFIX.keys() - {""} else []
+
+
+def _mixed(one: tuple[Format[Any], Shard], other: tuple[Format[Any], Shard]) -> SpecError:
+    first, second = (f"{redact(shard.url)} is {format.name}" for format, shard in (one, other))
     return SpecError(
-        f"the shards mix formats: {redact(first.url)} is {one.name} and "
-        f"{redact(second.url)} is {other.name}; narrow the spec, or pass format="
+        f"the shards mix formats: {first} and {second}; narrow the spec, or pass format="
     )
 
 
-class Unnamed(Format[Any]):
-    """Goes by each shard's head, so it costs no request and works on a pipe. It serves one reader.
+def format_by_signature(head: bytes) -> Format[Any]:
+    return next((each for each in _SIGNED if each.has_signature(head)), _TEXT)
 
-    It is planned as text; a shard that proves to be binary is not divided.
+
+class AutoFormat(Format[Any]):
+    """Finds the format in each shard's head, which costs no request and works on a pipe.
+
+    It is planned as text; a shard that proves to be binary is not divided. It serves one reader.
     """
 
-    name = _TEXT.name
+    name, index_kinds, line_records = _TEXT.name, _TEXT.index_kinds, _TEXT.line_records
+    is_text = True
+    divisible = True
+    first: tuple[Format[Any], Shard] | None = None
+    """The first shard that was parsed, with its format, which all the others must have."""
 
-    def __init__(self) -> None:
-        self._examples: dict[Format[Any], Shard] = {}
+    def has_head(self, head: bytes) -> bool:
+        return all(each.has_head(head) for each in _SIGNED) or bool(_LINE_OF_TEXT.match(head))
 
-    @staticmethod
-    def format_of(head: bytes) -> Format[Any]:
-        return next((each for each in _SIGNED if each._recognises(head)), _TEXT)
+    def has_signature(self, head: bytes) -> bool:
+        return format_by_signature(head) is not _TEXT
 
-    @property
-    def _in_ranges(self) -> bool:
-        return True
+    def can_seek(self, head: bytes) -> bool:
+        return not self.has_signature(head) and _TEXT.can_seek(head)
 
-    def _has_head(self, head: bytes) -> bool:
-        return all(each._has_head(head) for each in _SIGNED) or bool(_LINE_OF_TEXT.match(head))
-
-    def _recognises(self, head: bytes) -> bool:
-        return self.format_of(head) is not _TEXT
-
-    def _can_enter(self, head: bytes) -> bool:
-        return self.format_of(head) is _TEXT and _TEXT._can_enter(head)
-
-    def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter:
-        found = self.format_of(head)
+    def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
+        found = format_by_signature(head)
         if head:
-            self._examples.setdefault(found, context.shard)
-            if found is not next(iter(self._examples)):
-                raise _mixed(self._examples)
-        return found._cutter(context, head, extent)
+            self.first = self.first or (found, context.shard)
+            if found is not self.first[0]:
+                raise _mixed(self.first, (found, context.shard))
+        return found.make_parser(context, head, extent)
+
+    def decode_frames(self, frames: list[Any]) -> list[Any]:
+        return (self.first[0] if self.first else _TEXT).decode_frames(frames)

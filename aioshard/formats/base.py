@@ -1,212 +1,182 @@
-"""What the built-in formats share. They are push parsers: bytes go in, frames come out.
+"""`Format`, through which readers, tables and writers know every record format."""
 
-A frame is one undecoded record. Frames travel in blocks that know their offsets, and are decoded
-only when they are about to be delivered.
-"""
-
+import traceback
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing
+from typing import Any, Generic, Literal, TypeVar
 
-from aioshard.arguments import KIB
-from aioshard.errors import AioshardError, CorruptError, LimitError
+from aioshard.errors import AioshardError
+from aioshard.formats.encoder import CheckHead, Encoder, same
+from aioshard.formats.frames import (
+    WHOLE_SHARD,
+    Extent,
+    Frames,
+    Parser,
+    decode_one,
+    reason_of,
+    unchanged,
+)
+from aioshard.formats.indexes import IndexKind
 from aioshard.protocols import SplitContext
+from aioshard.shard import Shard
 
 T = TypeVar("T")
 
-BLOCK_SIZE = 256 * KIB  # Even as the shortest records, it is cut within a few milliseconds.
-
-Decode = Callable[[list[Any]], list[Any]]
-"""Frames to records, one each. A `ValueError` says that one of the frames is corrupt."""
-
-
-@dataclass(frozen=True, slots=True)
-class Damaged:
-    """Stands in for a corrupt record, which so keeps its place in the order."""
-
-    error: CorruptError
-    is_last: bool = False
-    """Whether the rest of the piece is lost with it."""
-
-
-class Frames:
-    """Consecutive frames of one shard, which start at `starts()` and reach to the offset `end`."""
-
-    __slots__ = ("_frames", "_starts", "damaged", "decode", "end", "size")
-
-    def __init__(
-        self,
-        frames: list[Any],
-        starts: Sequence[int],
-        end: int,
-        decode: Decode,
-        *,
-        damaged: bool = False,
-    ) -> None:
-        self._frames = frames
-        self._starts = starts
-        self.end = end
-        self.size = end - starts[0] if starts else 0
-        self.decode = decode
-        self.damaged = damaged
-
-    def cut(self) -> list[Any]:
-        return self._frames
-
-    def starts(self) -> Sequence[int]:
-        return self._starts
-
-    def bare(self, index: int) -> bytes:
-        """A record's undecoded bytes without binary framing, for `SingleRecord`."""
-        frame: bytes = self.cut()[index]
-        return frame
-
-    def stored(self, index: int) -> bytes:
-        """A record as the shard holds it, for `MultiRecord`."""
-        return self.bare(index)
-
-    def envelope(self) -> tuple[bytes, bytes]:
-        """What must come before and after stored records to make a valid file of them."""
-        return b"", b""
-
-
-class Tail(Frames):
-    """A block without its first frames."""
-
-    __slots__ = ("_dropped", "_whole")
-
-    def __init__(self, whole: Frames, dropped: int) -> None:
-        frames, starts = whole.cut()[dropped:], whole.starts()[dropped:]
-        super().__init__(frames, starts, whole.end, whole.decode, damaged=whole.damaged)
-        self._whole = whole
-        self._dropped = dropped
-
-    def bare(self, index: int) -> bytes:
-        return self._whole.bare(index + self._dropped)
-
-    def stored(self, index: int) -> bytes:
-        return self._whole.stored(index + self._dropped)
-
-    def envelope(self) -> tuple[bytes, bytes]:
-        return self._whole.envelope()
-
-
-class Cutter(ABC):
-    """Cuts one shard. It gives the frames before a fault, and then raises."""
-
-    done = False
-    """Whether it has all the bytes that it needs."""
-
-    @abstractmethod
-    def feed(self, data: bytes) -> Iterator[Frames]: ...
-
-    @abstractmethod
-    def finish(self) -> Iterator[Frames]: ...
-
-
-class Extent(NamedTuple):
-    """The records that start at an offset from `start` up to `stop`.
-
-    If `exact`, a record starts at `start` and so do the bytes fed. Otherwise they begin one byte
-    earlier, which tells whether a line starts there.
-    """
-
-    start: int = 0
-    stop: int | None = None
-    exact: bool = True
+ReadChunk = Callable[[], Awaitable[bytes]]
+"""Gives a shard's next chunk, or `b""` at its end."""
 
 
 class Format(ABC, Generic[T]):
-    """A built-in format. As an `AsyncSplitter` it gives decoded records."""
+    """A record format: an `AsyncSplitter` that also knows where its records are.
 
-    name: ClassVar[str]
-    suffixes: ClassVar[tuple[str, ...]] = ()
+    A subclass needs a `name` and `make_parser`. Its readers then report offsets, and resume
+    without reading a shard from its start. Each other member adds an ability:
+
+    - `suffixes`: the endings, such as `".csv"`, by which `format="auto"` finds it.
+    - `divisible`: whether a parser can start at any byte, so that ranks can divide a shard.
+    - `index_kinds`: its index files, most preferred first. The last is written by default.
+    - `state_options`: the options that change which frames a shard has, as a string or JSON
+      value. A state that was saved with others is refused.
+    - `columns_by`: how `columns=` chooses from a record, if it can.
+    - `is_text`: zip files and the like are refused, and a byte order mark is no part of a row.
+    - `line_records`: which lines are records, if each frame is one line with its LF. Tables
+      then check rows without a parser.
+    - `has_offsets`: false if `Frames.starts` only add up the frames' sizes.
+
+    A `head` is the first bytes of a decompressed shard.
+    """
+
+    name: str
+    suffixes: tuple[str, ...] = ()
+    index_kinds: tuple[IndexKind, ...] = ()
+    is_text = False
+    line_records: Literal["all", "non-blank"] | None = None
+    has_offsets = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if {"make_parser", "decode"} <= vars(cls).keys():
+            raise TypeError(f"{cls.__name__}.decode is for plain splitters; name it decode_frames")
 
     @property
-    def _columns_by(self) -> Literal["name", "position"] | None:
+    def divisible(self) -> bool:
+        return False
+
+    @property
+    def state_options(self) -> object:
         return None
 
     @property
-    def _in_ranges(self) -> bool:
-        """Whether the records that start in any byte range can be found."""
-        return False
-
-    @property
-    def _order_key(self) -> str:
-        """The name, and the options that change which frames a shard has."""
-        return self.name
-
-    def _has_head(self, head: bytes) -> bool:
-        """Whether these first bytes are enough for the methods that take a `head`."""
-        return len(head) >= 16
-
-    def _recognises(self, head: bytes) -> bool:
-        """Whether the head has this format's signature, and so is not compressed."""
-        return False
-
-    def _can_enter(self, head: bytes) -> bool:
-        """Whether a cutter can start at a record in the middle of this plain shard."""
-        return True
-
-    def _row_decoder(self) -> Decode:
-        """Decodes the frames of a format that has an index, with no look at the shard's head."""
-        return unchanged
-
-    def _header(self, context: SplitContext, head: bytes) -> tuple[str, ...] | None:
-        """The column names that the shard declares, on which all shards must agree."""
+    def columns_by(self) -> Literal["name", "position", "either"] | None:
         return None
 
     @abstractmethod
-    def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter: ...
+    def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
+        """A parser for one extent of a shard. For a table's row, `head` is empty."""
+
+    def decode_frames(self, frames: list[Any]) -> list[T]:
+        """One record for each frame, after shuffling. A `ValueError` marks a corrupt one."""
+        return frames
+
+    def make_encoder(self, url: str, check_head: CheckHead) -> Encoder | None:
+        """An encoder for one writer, whose first shard is `url`. `None` if there can be none.
+
+        `check_head(head)` raises `ValueError` if a reader would mistake a shard that starts so
+        for a compressed one, or for another format. The writer itself checks each shard with it.
+        """
+        return None
+
+    def has_head(self, head: bytes) -> bool:
+        """Whether these bytes are enough for the other methods. A short shard gives fewer."""
+        return len(head) >= 16
+
+    def has_signature(self, head: bytes) -> bool:
+        """Whether the shard starts as only this format does, and so is not compressed."""
+        return False
+
+    def can_seek(self, head: bytes) -> bool:
+        """Whether a parser can start in the middle of this shard."""
+        return self.has_offsets
+
+    def column_names(self, context: SplitContext, head: bytes) -> tuple[str, ...] | None:
+        """The columns that this shard declares. All shards of a reader must agree on them."""
+        return None
+
+    async def read_frames(
+        self, context: SplitContext, head: bytes, extent: Extent, read: ReadChunk
+    ) -> AsyncGenerator[Frames, None]:
+        """Run a parser over an extent. `read()` gives the next chunk, or `b""` at the end.
+
+        An extent that starts at 0 has `head` as its first chunk. Only a format without offsets
+        may override this, since the others' parsers are also called directly.
+        """
+        parser, chunk = self.make_parser(context, head, extent), head
+        try:
+            chunk = await read() if extent.start else head
+            while True:
+                for block in _feed(self, parser, chunk):
+                    yield block
+                if parser.done or not chunk:
+                    return
+                chunk = await read()
+        except BaseException as error:
+            # The traceback would keep an unfinished record until the next full collection.
+            traceback.clear_frames(error.__traceback__)
+            del parser, chunk, head, read
+            raise
 
     async def split(
         self, chunks: AsyncIterator[bytes], context: SplitContext, /
     ) -> AsyncGenerator[list[T], None]:
+        """Yield a whole shard's decoded records. Overriding this makes it a plain splitter."""
+
+        async def read() -> bytes:
+            while (chunk := await anext(chunks, None)) is not None and not chunk:
+                pass
+            return chunk or b""
+
         head = b""
-        while not self._has_head(head) and (chunk := await anext(chunks, None)) is not None:
+        while not self.has_head(head) and (chunk := await read()):
             head += chunk
-        cutter = self._cutter(context, head, Extent())
-        for records in _decoded(cutter.feed(head), context):
-            yield records
-        async for chunk in chunks:
-            for records in _decoded(cutter.feed(chunk), context):
+        async with aclosing(self.read_frames(context, head, WHOLE_SHARD, read)) as blocks:
+            async for block in blocks:
+                records: list[T] = []
+                for frame, start in zip(block.frames(), block.starts(), strict=True):
+                    try:
+                        records.append(decode_one(block.decode, frame))
+                    except ValueError as error:
+                        yield records
+                        records = []
+                        context.corrupt(reason_of(error), start)
                 yield records
-        for records in _decoded(cutter.finish(), context):
-            yield records
 
 
-def _decoded(blocks: Iterator[Frames], context: SplitContext) -> Iterator[list[Any]]:
-    for block in blocks:
-        records: list[Any] = []
-        for frame, start in zip(block.cut(), block.starts(), strict=True):
-            try:
-                records.append(decode_one(block.decode, frame))
-            except ValueError as error:
-                yield records
-                records = []
-                context.corrupt(reason_of(error), start)
-        yield records
+def _feed(format: Format[Any], parser: Parser, chunk: bytes) -> Iterator[Frames]:
+    """The frames that a chunk completes, each with its decoder. An empty chunk ends the shard."""
+    for block in parser.feed(chunk) if chunk else parser.finish():
+        if block.decode is unchanged:
+            block.decode = format.decode_frames
+        yield block
 
 
-def decode_one(decode: Decode, frame: Any) -> Any:
-    if isinstance(frame, Damaged):
-        raise frame.error
-    return decode([frame])[0]
+def parse_bytes(
+    format: Format[Any], context: SplitContext, data: bytes, start: int = 0, *, finish: bool = True
+) -> list[Frames]:
+    """`read_frames` for bytes in memory, which begin with a record at the offset `start`."""
+    parser = format.make_parser(context, b"" if start else data, Extent(start))
+    blocks = list(_feed(format, parser, data))
+    if finish and data and not parser.done:
+        blocks += _feed(format, parser, b"")
+    return blocks
 
 
-def reason_of(error: Exception) -> str:
-    return error.reason if isinstance(error, AioshardError) else str(error)
-
-
-def unchanged(frames: list[T]) -> list[T]:
-    return frames
-
-
-def too_long(context: SplitContext, offset: int, hint: str = "") -> LimitError:
-    return LimitError(
-        f"a record is longer than max_record ({context.max_record:,} bytes); "
-        f"raise max_record, or check the format{hint}",
-        url=context.shard.url,
-        offset=offset,
-    )
+def check_reads_back(format: Format[Any], url: str, records: list[Any], data: bytes) -> None:
+    """Raise `ValueError` unless a shard of these bytes reads as these records."""
+    try:
+        blocks = parse_bytes(format, SplitContext(Shard(url), 1 << 62), data)
+        read = [decode_one(block.decode, frame) for block in blocks for frame in block.frames()]
+    except (AioshardError, ValueError) as error:
+        raise ValueError(f"the record would not read back: {reason_of(error)}") from None
+    if not same(read, records):
+        raise ValueError(f"the record would read back as {repr(read)[1:-1][:200] or 'none'}")

@@ -24,12 +24,12 @@ class MoreNeededError(Exception):
 
 @lru_cache(maxsize=64)
 def with_delimiter(dialect: Dialect, delimiter: str) -> Dialect:
-    """One object for all shards alike, since it holds compiled patterns."""
+    """Cached, since a dialect holds compiled patterns."""
     return replace(dialect, delimiter=delimiter)
 
 
 class Head:
-    """Reads on from `offset`, and never looks beyond the rows that it is asked about."""
+    """A shard's first bytes, read from `offset` on. It looks at no more rows than it must."""
 
     def __init__(self, data: bytes, *, is_final: bool) -> None:
         self.data = data
@@ -108,7 +108,7 @@ class Head:
         return len(self.data)
 
 
-def column_names(cells: Sequence[str]) -> tuple[str, ...]:
+def header_names(cells: Sequence[str]) -> tuple[str, ...]:
     """A header's cells, without the empty ones that a spreadsheet leaves at the end."""
     names = list(cells)
     while len(names) > 1 and not names[-1]:

@@ -1,4 +1,4 @@
-"""Cutting CSV into rows, and making dicts of them."""
+"""Finding the rows of CSV, and making dicts of them."""
 
 import csv
 import re
@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, compress
 from operator import itemgetter, not_
-from typing import Any
 
 from aioshard.errors import CorruptError
-from aioshard.formats.base import BLOCK_SIZE, Cutter, Extent, Frames, too_long
 from aioshard.formats.csv_dialect import LONG_FIELD, LONG_ROW, UNCLOSED, Dialect, OpenRow
-from aioshard.formats.encodings import TextFormat
+from aioshard.formats.encodings import Charset
+from aioshard.formats.frames import BLOCK_SIZE, Extent, Frames, Parser, too_long
 from aioshard.protocols import SplitContext
 
 _Record = dict[str, str]
@@ -51,7 +50,7 @@ def _dict_maker(names: tuple[str, ...]) -> _DictMaker:
 
 
 @dataclass(frozen=True)
-class Table:
+class RowDecoder:
     """Decodes the rows of every shard that has this dialect and these columns."""
 
     dialect: Dialect
@@ -60,10 +59,10 @@ class Table:
     """More than there are names if the header ends in empty cells."""
     allows_ragged: bool
     encoding: str
-    text: TextFormat[Any]
+    charset: Charset
 
     def __call__(self, frames: list[bytes]) -> list[_Record]:
-        rows = self.text._texts(self.encoding, frames)
+        rows = self.charset.texts(self.encoding, frames)
         if self.width == len(self.names):
             try:
                 return _dict_maker(self.names)(self._fields(rows))
@@ -117,40 +116,47 @@ class Table:
         return record
 
 
-class Rows(Frames):
+class _CsvFrames(Frames):
     __slots__ = ("_preamble",)
 
     def __init__(
-        self, frames: list[bytes], starts: Sequence[int], end: int, table: Table, preamble: bytes
+        self,
+        frames: list[bytes],
+        starts: Sequence[int],
+        end: int,
+        decoder: RowDecoder,
+        preamble: bytes,
     ) -> None:
-        super().__init__(frames, starts, end, table)
+        super().__init__(frames, starts, end, decode=decoder)
         self._preamble = preamble
 
     def envelope(self) -> tuple[bytes, bytes]:
         return self._preamble, b""
 
 
-class RowCutter(Cutter):
-    """Passes over the `skip` bytes before the first row. `preamble` stands for them in payloads."""
+class RowParser(Parser):
+    """Skips `skip` bytes of titles and header. A `MultiRecord` payload starts with `preamble`."""
 
     def __init__(
         self,
         context: SplitContext,
         extent: Extent,
-        table: Table,
+        decoder: RowDecoder,
         *,
         skip: int,
         preamble: bytes,
         keep_empty: bool,
     ) -> None:
         self._context = context
-        self._table = table
-        self._dialect = table.dialect
+        self._decoder = decoder
+        self._dialect = decoder.dialect
         self._preamble = preamble
         self._skip = skip
         self._offset = extent.start + skip  # Of the first byte that is in no frame yet.
-        self._empty = empty_row(table.dialect, spaces=table.width > 1, delimiters=not keep_empty)
-        self._empty_starts = frozenset(b" \r\n" + table.dialect.delimiter.encode())
+        self._empty = empty_row(
+            decoder.dialect, spaces=decoder.width > 1, delimiters=not keep_empty
+        )
+        self._empty_starts = frozenset(b" \r\n" + decoder.dialect.delimiter.encode())
         self._held: list[bytes] = []
         self._held_size = 0
         self._open = _BETWEEN_ROWS
@@ -199,4 +205,4 @@ class RowCutter(Cutter):
             kept = list(map(not_, map(self._empty.fullmatch, rows)))
             rows, starts = list(compress(rows, kept)), list(compress(starts, kept))
         if rows:
-            yield Rows(rows, starts, self._offset, self._table, self._preamble)
+            yield _CsvFrames(rows, starts, self._offset, self._decoder, self._preamble)

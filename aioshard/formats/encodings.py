@@ -3,29 +3,31 @@
 import codecs
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import repeat
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from aioshard.arguments import one_of
-from aioshard.errors import CorruptError
-from aioshard.formats.base import Cutter, Extent, Format, Frames
+from aioshard.errors import CorruptError, SpecError
+from aioshard.formats.base import Format, check_reads_back
+from aioshard.formats.encoder import CheckHead, Encoder, expect
+from aioshard.formats.frames import Extent, Frames, Parser
 from aioshard.formats.lines import has_line_head
 from aioshard.protocols import SplitContext
 
 T = TypeVar("T")
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
+# UTF-32's little-endian BOM starts with UTF-16's, so it comes first.
+_BOMS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-_UNMARKED_UTF16 = re.compile(rb"(?:[ -~]\0){2}|(?:\0[ -~]){2}")
+_UTF16_WITHOUT_BOM = re.compile(rb"(?:[ -~]\0){2}|(?:\0[ -~]){2}")
 _KEEPS_ASCII = re.compile(r"utf-8|ascii|iso8859-\d+|cp(?:125\d|437|8[56]\d)|mac-\w+|koi8-\w")
 
 
@@ -38,17 +40,87 @@ def _canonical(encoding: str) -> str:
     return codecs.lookup(encoding).name.removesuffix("-sig")
 
 
+@dataclass(frozen=True)
+class Charset:
+    """How a text format's options turn bytes into text. A byte order mark (BOM) overrules them."""
+
+    encoding: str
+    errors: str
+    translates_cr: bool
+    """Whether a lone CR must become LF for the parser to see it."""
+    format_name: str
+    """The class to name in advice."""
+
+    def encoding_of(self, head: bytes) -> tuple[str, int]:
+        """The shard's encoding, and the length of its BOM."""
+        for bom, encoding in _BOMS.items():
+            if head.startswith(bom):
+                return encoding, len(bom)
+        return self.encoding, 0
+
+    def needs_recoding(self, encoding: str) -> bool:
+        """Parsers look for ASCII bytes, so other text is turned into UTF-8 first."""
+        return self.translates_cr or _KEEPS_ASCII.fullmatch(encoding) is None
+
+    def parser(
+        self,
+        context: SplitContext,
+        head: bytes,
+        extent: Extent,
+        make: Callable[[str, Extent], Parser],
+    ) -> Parser:
+        """The parser that `make` gives for an encoding, fed with no BOM, and recoded if need be."""
+        encoding, bom = self.encoding_of(head)
+        if extent.start == 0:
+            self.refuse_utf16_without_bom(context, head)
+        if self.needs_recoding(encoding):
+            return _Recoder(make("utf-8", extent), context, encoding, bom, self)
+        if bom and extent.start == 0:
+            return _AfterBom(make(encoding, extent._replace(start=bom)), bom)
+        return make(encoding, extent)
+
+    def refuse_utf16_without_bom(self, context: SplitContext, head: bytes) -> None:
+        if _UTF16_WITHOUT_BOM.match(head) and self.encoding == "utf-8":
+            order = "be" if head[0] == 0 else "le"
+            raise CorruptError(
+                "this looks like UTF-16 without a byte order mark; if it is, pass "
+                f"format={self.format_name}(encoding='utf-16-{order}')",
+                url=context.shard.url,
+                offset=0,
+            )
+
+    def as_parsed(self, head: bytes) -> tuple[bytes, str]:
+        """The head as the inner parser will be fed it, and the encoding that it then has."""
+        encoding, bom = self.encoding_of(head)
+        if not self.needs_recoding(encoding):
+            return head[bom:], encoding
+        # The parser reports undecodable bytes, after the records before them.
+        errors = "replace" if self.errors == "strict" else self.errors
+        text = codecs.getincrementaldecoder(encoding)(errors).decode(head[bom:])
+        return text.encode(errors="surrogatepass"), "utf-8"
+
+    def texts(self, encoding: str, frames: list[bytes]) -> list[str]:
+        try:
+            return list(map(bytes.decode, frames, repeat(encoding), repeat(self.errors)))
+        except UnicodeError as error:
+            raise self.undecodable(error) from None
+
+    def undecodable(self, error: UnicodeError) -> ValueError:
+        return ValueError(
+            f"the text is not valid {getattr(error, 'encoding', self.encoding)}; if it is in "
+            f"another encoding, name it, as in format={self.format_name}(encoding='cp1252')"
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class TextFormat(Format[T]):
-    """The options of every text format. A byte order mark overrules `encoding`.
-
-    Lines end at LF or CR LF. A shard whose lines seem to end in a lone CR is refused unless
-    `newline` says that CR ends a line (`"\\r"`) or is data (`"\\n"`).
-    """
+    """The options of every text format, which `Text` describes."""
 
     encoding: str = "utf-8"
     errors: str = "strict"
     newline: Literal["\n", "\r"] | None = None
+
+    is_text = True
 
     def __post_init__(self) -> None:
         _canonical(self.encoding)
@@ -58,95 +130,72 @@ class TextFormat(Format[T]):
         except LookupError:
             raise ValueError(f"errors={self.errors!r} names no error handler") from None
 
-    @property
-    def _order_key(self) -> str:
-        if self._can_enter(b""):
-            return self.name
-        return f"{self.name} {_canonical(self.encoding)} {self.newline!r}"
+    @cached_property
+    def _charset(self) -> Charset:
+        # CSV's own grammar knows a lone CR, and must keep one that is in quotes.
+        translates_cr = self.newline == "\r" and self.line_records is not None
+        return Charset(_canonical(self.encoding), self.errors, translates_cr, type(self).__name__)
 
     @property
-    def _translates_cr(self) -> bool:
-        """Whether a lone CR must become LF for the cutter to see it."""
-        return self.newline == "\r"
+    def state_options(self) -> object:
+        return None if self.can_seek(b"") else f"{self._charset.encoding} {self.newline!r}"
 
-    def _has_head(self, head: bytes) -> bool:
+    def has_head(self, head: bytes) -> bool:
         return has_line_head(head)
 
-    def _can_enter(self, head: bytes) -> bool:
-        return self._cuts_as_stored(self._encoding_of(head)[0])
+    def can_seek(self, head: bytes) -> bool:
+        return not self._charset.needs_recoding(self._charset.encoding_of(head)[0])
 
-    def _cuts_as_stored(self, encoding: str) -> bool:
-        return not self._translates_cr and _KEEPS_ASCII.fullmatch(encoding) is not None
 
-    def _encoding_of(self, head: bytes) -> tuple[str, int]:
-        """The shard's encoding and the length of its mark."""
-        for mark, encoding in _MARKS.items():
-            if head.startswith(mark):
-                return encoding, len(mark)
-        return _canonical(self.encoding), 0
+class TextEncoder(Encoder):
+    """Writes `str` records as lines. The other text formats' encoders build on it."""
 
-    def _text_cutter(
-        self,
-        context: SplitContext,
-        head: bytes,
-        extent: Extent,
-        make: Callable[[str, Extent], Cutter],
-    ) -> Cutter:
-        """Put what the encoding needs before the cutter that `make` gives for an encoding."""
-        encoding, mark = self._encoding_of(head)
-        if extent.start == 0:
-            self._refuse_unmarked(context, head)
-        if not self._cuts_as_stored(encoding):
-            return _Recoder(make("utf-8", extent), context, encoding, mark, self)
-        if mark and extent.start == 0:
-            return _AfterMark(make(encoding, extent._replace(start=mark)), mark)
-        return make(encoding, extent)
-
-    def _refuse_unmarked(self, context: SplitContext, head: bytes) -> None:
-        if _UNMARKED_UTF16.match(head) and _canonical(self.encoding) == "utf-8":
-            order = "be" if head[0] == 0 else "le"
-            raise CorruptError(
-                "this looks like UTF-16 without a byte order mark; if it is, pass "
-                f"format={type(self).__name__}(encoding='utf-16-{order}')",
-                url=context.shard.url,
-                offset=0,
+    def __init__(self, format: TextFormat[Any], url: str, check_head: CheckHead) -> None:
+        if not format.can_seek(b"") or format.newline == "\r":
+            raise SpecError(
+                "text is written in UTF-8 or a code page of one byte, with LF line ends"
             )
+        self._format, self._url, self._check_head = format, url, check_head
+        self._encoding = _canonical(format.encoding)
 
-    def _as_cut(self, head: bytes) -> tuple[bytes, str]:
-        """The head as `_text_cutter` will pass it on, and the encoding that it then has."""
-        encoding, mark = self._encoding_of(head)
-        if self._cuts_as_stored(encoding):
-            return head[mark:], encoding
-        # The cutter reports undecodable bytes, after the records before them.
-        errors = "replace" if self.errors == "strict" else self.errors
-        text = codecs.getincrementaldecoder(encoding)(errors).decode(head[mark:])
-        return text.encode(errors="surrogatepass"), "utf-8"
+    def encode(self, record: Any) -> bytes:
+        expect(record, str, "a record of text is a str")
+        return self._line(record)
 
-    def _mark_for(self, encoding: str) -> bytes:
-        """What a file of frames in this encoding must start with for this format to read it."""
-        return b"" if encoding == _canonical(self.encoding) else codecs.BOM_UTF8
+    def encode_first(self, record: Any, data: bytes) -> tuple[bytes, bytes]:
+        # A BOM protects an odd first record: readers look for no signature or second BOM after it.
+        boms = (b"", codecs.BOM_UTF8) if self._encoding == "utf-8" else (b"",)
+        return self._readable([record], ((bom, data) for bom in boms))
 
-    def _texts(self, encoding: str, frames: list[bytes]) -> list[str]:
-        try:
-            return list(map(bytes.decode, frames, repeat(encoding), repeat(self.errors)))
-        except UnicodeError as error:
-            raise self._undecodable(error) from None
+    def _readable(
+        self, records: list[Any], choices: Iterable[tuple[bytes, bytes]]
+    ) -> tuple[bytes, bytes]:
+        """The first of these ways to begin a shard that reads back as the records."""
+        refusals = []
+        for before, data in choices:
+            try:
+                self._check_head(before + data)
+                check_reads_back(self._format, self._url, records, before + data)
+            except ValueError as refusal:
+                refusals.append(str(refusal))
+            else:
+                return before, data
+        raise ValueError(refusals[0])
 
-    def _undecodable(self, error: UnicodeError) -> ValueError:
-        return ValueError(
-            f"the text is not valid {getattr(error, 'encoding', self.encoding)}; if it is in "
-            f"another encoding, name it, as in format={type(self).__name__}(encoding='cp1252')"
-        )
+    def _line(self, text: str) -> bytes:
+        if "\n" in text or "\r" in text:
+            raise ValueError("a line cannot hold a line end")
+        return (text + "\n").encode(self._encoding)  # Formatting would give an enum's name.
 
 
-class _AfterMark(Cutter):
-    def __init__(self, inner: Cutter, mark: int) -> None:
+class _AfterBom(Parser):
+    def __init__(self, inner: Parser, bom: int) -> None:
         self._inner = inner
-        self._mark = mark
+        self._bom = bom
 
     def feed(self, data: bytes) -> Iterator[Frames]:
-        # The head is fed in one piece, so the mark is never divided.
-        data, self._mark = data[self._mark :], 0
+        # The head is fed in one piece, so the BOM is never divided.
+        data, self._bom = data[self._bom :], 0
         yield from self._inner.feed(data)
         self.done = self._inner.done
 
@@ -154,22 +203,22 @@ class _AfterMark(Cutter):
         return self._inner.finish()
 
 
-class _Recoder(Cutter):
-    """Turns a shard into UTF-8 for a cutter that looks for ASCII bytes. Offsets count the UTF-8."""
+class _Recoder(Parser):
+    """Turns a shard into UTF-8 for a parser that looks for ASCII bytes. Offsets count the UTF-8."""
 
     def __init__(
-        self, inner: Cutter, context: SplitContext, encoding: str, mark: int, text: TextFormat[T]
+        self, inner: Parser, context: SplitContext, encoding: str, bom: int, charset: Charset
     ) -> None:
         self._inner = inner
         self._url = context.shard.url
-        self._mark = self._fed = mark
-        self._text = text
+        self._bom = self._fed = bom
+        self._charset = charset
         self._encoding = encoding
-        self._decoder = codecs.getincrementaldecoder(encoding)(text.errors)
-        self._line_ends = io.IncrementalNewlineDecoder(None, translate=text._translates_cr)
+        self._decoder = codecs.getincrementaldecoder(encoding)(charset.errors)
+        self._line_ends = io.IncrementalNewlineDecoder(None, translate=charset.translates_cr)
 
     def feed(self, data: bytes) -> Iterator[Frames]:
-        data, self._mark = data[self._mark :], 0
+        data, self._bom = data[self._bom :], 0
         return self._recode(data, final=False)
 
     def finish(self) -> Iterator[Frames]:
@@ -187,7 +236,7 @@ class _Recoder(Cutter):
                 yield from self._pass_on(
                     error.object[: error.start].decode(self._encoding, "ignore"), final=True
                 )
-            reason = str(self._text._undecodable(error))
+            reason = str(self._charset.undecodable(error))
             raise CorruptError(reason, url=self._url, offset=offset) from None
         yield from self._pass_on(text, final=final)
 

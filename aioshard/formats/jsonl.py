@@ -6,8 +6,12 @@ from typing import Any
 
 import msgspec
 
+from aioshard.formats.encoder import CheckHead, Encoder, UnwritableError, same
+from aioshard.formats.encodings import TextEncoder
+from aioshard.formats.frames import Extent, Parser
 from aioshard.formats.suffixes import suffixes_of
-from aioshard.formats.text import LineFormat
+from aioshard.formats.text import LineFormat, lone_cr_problem
+from aioshard.protocols import SplitContext
 from aioshard.shard import Shard
 
 _parse = msgspec.json.Decoder().decode
@@ -19,30 +23,42 @@ _NOT_JSON_LINES = (
 
 @dataclass(frozen=True, kw_only=True)
 class Jsonl(LineFormat[Any]):
-    """One JSON value on each line. Blank lines are no records."""
+    """One JSON value on each line. Blank lines are no records.
+
+    The options `encoding`, `errors` and `newline` are those of `Text`.
+    """
 
     name = "jsonl"
     suffixes = (".jsonl", ".ndjson", ".jsonlines", ".json")
-    _columns_by = "name"
-    _drops_blanks = True
+    columns_by = "name"
+    line_records = "non-blank"
 
-    def _objection(self, shard: Shard, line: bytes, alone: bool) -> str | None:
-        text = line.strip()
-        if text == b"{":
-            return _NOT_JSON_LINES.format("document over several lines")
-        if text.startswith(b"[") and (
-            text.endswith((b"[", b"{", b",")) or (alone and ".json" in suffixes_of(shard.url))
-        ):
-            return _NOT_JSON_LINES.format("array")
-        return super()._objection(shard, line, alone)
+    def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
+        return self._line_parser(context, head, extent, _first_line_problem)
 
-    def _decode(self, encoding: str, frames: list[bytes]) -> list[Any]:
-        if encoding == "utf-8":
+    def make_encoder(self, url: str, check_head: CheckHead) -> Encoder:
+        return _JsonlEncoder(self, url, check_head)
+
+    def decode_frames(self, frames: list[bytes], encoding: str | None = None) -> list[Any]:
+        if (encoding or self._charset.encoding) == "utf-8":
             try:
                 return list(map(_parse, frames))
             except (ValueError, msgspec.DecodeError, RecursionError):
                 pass
-        return [_parse_line(line) for line in self._strings(encoding, frames)]
+        return [_parse_line(line) for line in self._strings(frames, encoding)]
+
+
+def _first_line_problem(
+    format: LineFormat[Any], shard: Shard, line: bytes, only: bool
+) -> str | None:
+    text = line.strip()
+    if text == b"{":
+        return _NOT_JSON_LINES.format("document over several lines")
+    if text.startswith(b"[") and (
+        text.endswith((b"[", b"{", b",")) or (only and ".json" in suffixes_of(shard.url))
+    ):
+        return _NOT_JSON_LINES.format("array")
+    return lone_cr_problem(format, shard, line, only)
 
 
 def _parse_line(line: str) -> Any:
@@ -50,7 +66,7 @@ def _parse_line(line: str) -> Any:
         try:
             return _parse(line)
         except (ValueError, msgspec.DecodeError):
-            # msgspec refuses NaN, lone surrogates and the mark that `cat` leaves between files.
+            # msgspec refuses NaN, lone surrogates and the BOM that `cat` leaves between files.
             return json.loads(line.removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
         problem = error.msg.removesuffix(" at")
@@ -60,3 +76,21 @@ def _parse_line(line: str) -> Any:
         ) from None
     except RecursionError:
         raise ValueError("the JSON value is nested too deeply to parse") from None
+
+
+class _JsonlEncoder(TextEncoder):
+    def encode(self, record: Any) -> bytes:
+        try:
+            data = msgspec.json.encode(record)
+            if msgspec.json.decode(data) == record and self._encoding == "utf-8":
+                return data + b"\n"
+        except (ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError):
+            pass
+        try:  # Unlike msgspec, `json` writes NaN, lone surrogates and subclasses.
+            text = json.dumps(record, separators=(",", ":"))
+            reads_back = same(json.loads(text), record)
+        except (TypeError, RecursionError) as error:
+            raise UnwritableError(f"the record is not JSON: {error}") from None
+        if not reads_back:
+            raise ValueError("JSON has no tuples, and its keys are str")
+        return self._line(text)

@@ -1,38 +1,48 @@
-"""Cutting at LF, which every line format shares, and `byte_lines`."""
+"""The parser and the index kinds that all line formats share, and `byte_lines`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from io import BytesIO
 from itertools import accumulate, compress
 from operator import not_
+from typing import Any
 
-from aioshard.formats.base import (
-    BLOCK_SIZE,
-    Cutter,
-    Decode,
-    Extent,
-    Format,
-    Frames,
-    too_long,
-    unchanged,
-)
+from aioshard.formats.base import Format
+from aioshard.formats.encoder import CheckHead, Encoder
+from aioshard.formats.frames import BLOCK_SIZE, Decode, Extent, Frames, Parser, too_long, unchanged
+from aioshard.formats.indexes import IndexKind
+from aioshard.formats.numbers import number_rows
 from aioshard.protocols import SplitContext
 
 
-class Lines(Frames):
-    """Whole lines that are cut when first asked for, by whichever thread consumes them."""
+def _dump_offsets(offsets: Sequence[int], size: int) -> bytes:
+    return b"".join(b"%d\n" % offset for offset in offsets)
 
-    __slots__ = ("_drops_blanks", "_uncut")
+
+LINE_INDEXES = (
+    IndexKind("lineidx.8b", (".lineidx.8b",)),
+    IndexKind("lineidx", (".lineidx",), partial(number_rows, width=1), _dump_offsets),
+)
+
+
+class Lines(Frames):
+    """Whole lines, which are split apart only when asked for, on the thread that consumes them.
+
+    `unsplit` has a first line or `b""`, and a chunk with the bounds of the other lines in it.
+    """
+
+    __slots__ = ("_drops_blanks", "_unsplit")
 
     def __init__(
         self,
-        uncut: tuple[bytes, bytes, int, int],
+        unsplit: tuple[bytes, bytes, int, int],
         start: int,
         decode: Decode,
         drops_blanks: bool,
     ) -> None:
-        first, _, low, high = uncut
-        self._uncut: tuple[bytes, bytes, int, int] | None = uncut
+        first, _, low, high = unsplit
+        self._unsplit: tuple[bytes, bytes, int, int] | None = unsplit
         self._starts = ()
         self._drops_blanks = drops_blanks
         self.size = len(first) + high - low
@@ -40,9 +50,9 @@ class Lines(Frames):
         self.decode = decode
         self.damaged = False
 
-    def cut(self) -> list[bytes]:
-        if (uncut := self._uncut) is not None:
-            first, data, low, high = uncut
+    def frames(self) -> list[bytes]:
+        if (unsplit := self._unsplit) is not None:
+            first, data, low, high = unsplit
             lines = []
             if high > low:
                 buffer = BytesIO(data)  # Shares the bytes; three times as fast as `split`.
@@ -52,23 +62,23 @@ class Lines(Frames):
                 lines.insert(0, first)
             if self._drops_blanks and any(map(bytes.isspace, lines)):
                 kept = list(map(not_, map(bytes.isspace, lines)))
-                self._starts = list(compress(self._add_up(lines), kept))
+                self._starts = list(compress(self._offsets(lines), kept))
                 lines = list(compress(lines, kept))
-            self._frames, self._uncut = lines, None
+            self._frames, self._unsplit = lines, None
         return self._frames
 
     def starts(self) -> Sequence[int]:
-        lines = self.cut()
+        lines = self.frames()
         if lines and not self._starts:
-            self._starts = self._add_up(lines)
+            self._starts = self._offsets(lines)
         return self._starts
 
-    def _add_up(self, lines: list[bytes]) -> list[int]:
+    def _offsets(self, lines: list[bytes]) -> list[int]:
         return list(accumulate(map(len, lines[:-1]), initial=self.end - self.size))
 
 
-class LineCutter(Cutter):
-    """Finds where blocks of whole lines end, and looks at nothing in between."""
+class LineParser(Parser):
+    """Finds only the last line end of each block. `Lines` finds the others later."""
 
     def __init__(
         self, context: SplitContext, extent: Extent, decode: Decode, *, drops_blanks: bool = False
@@ -78,7 +88,7 @@ class LineCutter(Cutter):
         self._drops_blanks = drops_blanks
         self._stop = extent.stop
         self._seeking = not extent.exact
-        self._offset = extent.start - self._seeking  # Of the next byte to be fed.
+        self._offset = extent.first_byte  # Of the next byte to be fed.
         self._open_line: list[bytes] = []
         self._open_size = 0
         self.done = extent.stop is not None and extent.start >= extent.stop
@@ -107,8 +117,8 @@ class LineCutter(Cutter):
         while True:
             high = data.rfind(b"\n", low, min(low + step, end)) + 1 or low
             if first or high > low:
-                uncut = (first, data, low, high)
-                yield Lines(uncut, base + low - len(first), self._decode, self._drops_blanks)
+                unsplit = (first, data, low, high)
+                yield Lines(unsplit, base + low - len(first), self._decode, self._drops_blanks)
             low = data.find(b"\n", high, end) + 1
             if not low:
                 break
@@ -144,22 +154,32 @@ class LineCutter(Cutter):
 
 
 def has_line_head(head: bytes) -> bool:
-    """A first line is enough, so that a slow pipe's records are not held back."""
+    """`has_head` for lines. One is enough, so that a slow pipe's records are not held back."""
     return len(head) >= 16 or b"\n" in head
+
+
+class _LineEncoder(Encoder):
+    def encode(self, record: Any) -> bytes:
+        line = record if type(record) is bytes else super().encode(record)
+        if not line or line.find(b"\n") != len(line) - 1:
+            raise ValueError("a line must end in LF, and have no other")
+        return line
 
 
 @dataclass(frozen=True)
 class ByteLines(Format[bytes]):
-    """Lines as `bytes` with their line ends, exactly as a binary file gives them."""
+    """Lines as `bytes` with their line ends, as a binary file gives them. It has no options."""
 
     name = "byte_lines"
+    divisible = True
+    line_records = "all"
+    index_kinds = LINE_INDEXES
 
-    @property
-    def _in_ranges(self) -> bool:
-        return True
-
-    def _has_head(self, head: bytes) -> bool:
+    def has_head(self, head: bytes) -> bool:
         return has_line_head(head)
 
-    def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter:
-        return LineCutter(context, extent, unchanged)
+    def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
+        return LineParser(context, extent, unchanged)
+
+    def make_encoder(self, url: str, check_head: CheckHead) -> Encoder:
+        return _LineEncoder()

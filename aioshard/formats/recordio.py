@@ -5,15 +5,21 @@ MXNet cuts a payload into parts wherever it holds the magic number, and leaves t
 always writes one part, whatever it holds.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from struct import Struct
 from typing import Any, Literal
 
 from aioshard.arguments import one_of
-from aioshard.formats.base import Cutter, Decode, Extent, Format, too_long, unchanged
+from aioshard.errors import SpecError
+from aioshard.formats.base import Format
+from aioshard.formats.encoder import CheckHead, Encoder
+from aioshard.formats.frames import Extent, Parser, too_long
+from aioshard.formats.indexes import IndexKind
+from aioshard.formats.numbers import number_rows
 from aioshard.formats.payloads import decode_sagemaker_records
-from aioshard.formats.tape import Steps, Tape, TapeCutter, TapeFrames
+from aioshard.formats.unpacker import Steps, UnpackedFrames, Unpacker, UnpackingParser
 from aioshard.protocols import SplitContext
 
 _MAGIC = b"\x0a\x23\xd7\xce"
@@ -26,76 +32,82 @@ def _flag_and_length(header: bytes) -> tuple[int, int]:
     return divmod(int.from_bytes(header[4:], "little"), 1 << 29)
 
 
-def framed(payload: bytes) -> bytes:
+def _framed(payload: bytes) -> bytes:
     return b"".join([_HEADER.pack(_MAGIC, len(payload)), payload, _PADDINGS[len(payload) & 3]])
 
 
-class _Records(TapeFrames):
-    """A record in several parts, or with odd padding, has its headers and padding as its note."""
+class _Records(UnpackedFrames):
+    """A record in several parts, or with odd padding, keeps its headers and padding in `extras`."""
 
     __slots__ = ()
 
     def stored(self, index: int) -> bytes:
-        payload = self.bare(index)
-        if (note := self.notes.get(self.starts()[index])) is None:
-            return framed(payload)
-        framing, pieces, at = BytesIO(note), [], 0
+        payload = self.unframed(index)
+        if (extra := self.extras.get(self.starts()[index])) is None:
+            return _framed(payload)
+        framing, parts, at = BytesIO(extra), [], 0
         while header := framing.read(_HEADER.size):
             _, length = _flag_and_length(header)
-            pieces += [header, payload[at : at + length], framing.read(-length & 3)]
+            parts += [header, payload[at : at + length], framing.read(-length & 3)]
             at += length + len(_MAGIC)
-        return b"".join(pieces)
+        return b"".join(parts)
 
 
-def _read(tape: Tape) -> Steps[None]:
+def _read(unpacker: Unpacker) -> Steps[None]:
     while True:
-        if tape.is_full:
+        if unpacker.is_full:
             yield False
-        _read_plain_records(tape)
-        if not (yield from _read_record(tape)):
+        _read_plain_records(unpacker)
+        if not (yield from _read_record(unpacker)):
             return
 
 
-def _read_record(tape: Tape) -> Steps[bool]:
-    """Say whether there was one."""
-    start, room = tape.offset, tape.context.max_record
+def _read_record(unpacker: Unpacker) -> Steps[bool]:
+    """Read one record, in any number of parts. Gives `False` at the end of the shard."""
+    start, room = unpacker.offset, unpacker.context.max_record
     parts: list[bytes] = []
     framing = bytearray()
     while True:
-        header = yield from tape.take(_HEADER.size)
+        header = yield from unpacker.take(_HEADER.size)
         if not header and not parts:
             return False
         if not _MAGIC.startswith(header[:4]):
-            raise tape.malformed("RecordIO's magic number is missing", start)
+            raise unpacker.malformed("RecordIO's magic number is missing", start)
         if len(header) < _HEADER.size:
-            raise tape.cut_short(start)
+            raise unpacker.cut_short(start)
         flag, length = _flag_and_length(header)
         if flag not in ((_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST)):
-            raise tape.corrupt(
+            raise unpacker.corrupt(
                 f"a record has a part with the flag {flag} out of turn; the file is damaged, or "
                 "the record is SageMaker's and has 512 MiB or more",
                 start,
             )
         if length > room:
-            raise too_long(tape.context, start)
+            raise too_long(unpacker.context, start)
         room -= length + len(_MAGIC)
-        parts.append((yield from tape.take(length)))
-        padding = yield from tape.take(-length & 3)
+        parts.append((yield from unpacker.take(length)))
+        padding = yield from unpacker.take(-length & 3)
         if len(parts[-1]) < length or len(padding) < -length & 3:
-            raise tape.cut_short(start)
+            raise unpacker.cut_short(start)
         framing += header + padding
         if flag in (_WHOLE, _LAST):
-            note = None if flag == _WHOLE and not any(padding) else bytes(framing)
-            tape.give(_MAGIC.join(parts), start, tape.offset, note)
+            extra = None if flag == _WHOLE and not any(padding) else bytes(framing)
+            unpacker.emit(_MAGIC.join(parts), start, unpacker.offset, extra)
             return True
 
 
-def _read_plain_records(tape: Tape) -> None:
+def _read_plain_records(unpacker: Unpacker) -> None:
     """The fast loop. It stops at any record that is not whole and usual, and raises nothing."""
-    data, at, base, frames, starts = tape.data, tape.at, tape.base, tape.frames, tape.starts
-    turns, limit = tape.room(overhead=8)
+    data, at, base, frames, starts = (
+        unpacker.data,
+        unpacker.at,
+        unpacker.base,
+        unpacker.frames,
+        unpacker.starts,
+    )
+    iterations, limit = unpacker.loop_bounds(overhead=8)
     header_at = _HEADER.unpack_from
-    for _ in turns:
+    for _ in iterations:
         if (low := at + 8) > limit:
             break
         magic, length = header_at(data, at)  # With a flag, it is far beyond the limit.
@@ -106,7 +118,24 @@ def _read_plain_records(tape: Tape) -> None:
         frames.append(data[low:high])
         starts.append(base + at)
         at = end
-    tape.advance(at)
+    unpacker.advance(at)
+
+
+class _Encoder(Encoder):
+    def encode(self, record: Any) -> bytes:
+        # One part, whatever it holds: MXNet's reader takes that, and SageMaker's nothing else.
+        if len(payload := super().encode(record)) >= 1 << 29:
+            raise ValueError("a RecordIO record must be under 512 MiB")
+        return _framed(payload)
+
+
+def _parse_index(data: bytes) -> Iterator[list[int]]:
+    """Each line has a record's key and its offset."""
+    return (numbers[1::2] for numbers in number_rows(data, 2))
+
+
+def _dump_index(offsets: Sequence[int], size: int) -> bytes:
+    return b"".join(b"%d\t%d\n" % pair for pair in enumerate(offsets))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,19 +146,27 @@ class RecordIO(Format[Any]):
 
     name = "recordio"
     suffixes = (".rec", ".recordio", ".pbr")
+    index_kinds = (IndexKind("idx", (".idx",), _parse_index, _dump_index),)
 
     def __post_init__(self) -> None:
         one_of("payload", self.payload, ("bytes", "protobuf"))
 
     @property
-    def _columns_by(self) -> Literal["name"] | None:
+    def columns_by(self) -> Literal["name"] | None:
         return None if self.payload == "bytes" else "name"
 
-    def _recognises(self, head: bytes) -> bool:
+    def has_signature(self, head: bytes) -> bool:
         return head.startswith(_MAGIC)
 
-    def _row_decoder(self) -> Decode:
-        return unchanged if self.payload == "bytes" else decode_sagemaker_records
+    def decode_frames(self, frames: list[bytes]) -> list[Any]:
+        return frames if self.payload == "bytes" else decode_sagemaker_records(frames)
 
-    def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter:
-        return TapeCutter(context, extent, _read, _Records, self._row_decoder())
+    def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
+        return UnpackingParser(context, extent, _read, _Records)
+
+    def make_encoder(self, url: str, check_head: CheckHead) -> Encoder:
+        if self.payload != "bytes":
+            raise SpecError(
+                "recordio is written from payloads that are bytes; serialise them first"
+            )
+        return _Encoder()

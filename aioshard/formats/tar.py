@@ -4,13 +4,17 @@ A sample is given only when the next one's first header, or the end marker, show
 its fields.
 """
 
+import re
+import tarfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from aioshard.arguments import MIB
 from aioshard.errors import CorruptError
-from aioshard.formats.base import Cutter, Extent, Format, too_long
-from aioshard.formats.tape import Steps, Tape, TapeCutter, TapeFrames
+from aioshard.formats.base import Format, check_reads_back
+from aioshard.formats.encoder import BYTES, CheckHead, Encoder, expect
+from aioshard.formats.frames import Extent, Parser, too_long
 from aioshard.formats.tar_headers import (
     BLOCK,
     is_header,
@@ -20,6 +24,7 @@ from aioshard.formats.tar_headers import (
     until_nul,
     usual_file,
 )
+from aioshard.formats.unpacker import Steps, UnpackedFrames, Unpacker, UnpackingParser
 from aioshard.protocols import SplitContext
 
 _ZEROS = bytes(BLOCK)
@@ -46,16 +51,16 @@ class _Member:
     is_sparse: bool
 
 
-class _Samples(TapeFrames):
-    """A sample's note is its members in pieces. Their data are the objects that its frame holds."""
+class _Samples(UnpackedFrames):
+    """`extras` has each sample's headers, data and padding. It shares the data with the frame."""
 
     __slots__ = ()
 
     def stored(self, index: int) -> bytes:
-        return b"".join(self.notes[self.starts()[index]])
+        return b"".join(self.extras[self.starts()[index]])
 
-    def bare(self, index: int) -> bytes:
-        return b"".join([*self.notes[self.starts()[index]], _END_MARKER])
+    def unframed(self, index: int) -> bytes:
+        return b"".join([*self.extras[self.starts()[index]], _END_MARKER])
 
     def envelope(self) -> tuple[bytes, bytes]:
         return b"", _END_MARKER
@@ -67,43 +72,43 @@ class _Archive:
     _fault: str | None
     """Why the open sample is damaged. Its further members are passed over."""
 
-    def __init__(self, tape: Tape) -> None:
-        self._tape = tape
-        self._most_data = tape.context.max_record
+    def __init__(self, unpacker: Unpacker) -> None:
+        self._unpacker = unpacker
+        self._most_data = unpacker.context.max_record
         self._most_framing = max(self._most_data, _FRAMING_ALWAYS_ALLOWED)
-        self._open(None, tape.offset)
+        self._open(None, unpacker.offset)
 
     def read(self, block: bytes) -> Steps[None]:
-        tape = self._tape
+        unpacker = self._unpacker
         member = yield from self._read_headers(block)
         while member is not None:
             place = _key_and_field(member.name) if member.is_file else None
             if place is not None and place[0] != self._key:
                 self._close(member.start)
                 self._open(place[0], member.start)
-                if tape.is_full:
+                if unpacker.is_full:
                     yield False
             if place is not None and self._accepts(member, place[1]):
                 yield from self._read_field(member, place[1])
-            elif not (yield from tape.skip(member.size + -member.size % BLOCK)):
+            elif not (yield from unpacker.skip(member.size + -member.size % BLOCK)):
                 raise self._cut_short(member.start)
             member = self._usual_member()
             if member is None:
-                member = yield from self._read_headers((yield from tape.take(BLOCK)))
+                member = yield from self._read_headers((yield from unpacker.take(BLOCK)))
         yield from self._read_end_marker()
 
     def _usual_member(self) -> _Member | None:
-        tape = self._tape
-        data, at = tape.data, tape.at
+        unpacker = self._unpacker
+        data, at = unpacker.data, unpacker.at
         if (found := usual_file(data, at, self._most_data)) is None:
             return None
-        name, size, tape.at = found
-        return _Member(tape.base + at, [data[at : tape.at]], name, size, True, False)
+        name, size, unpacker.at = found
+        return _Member(unpacker.base + at, [data[at : unpacker.at]], name, size, True, False)
 
     def _read_headers(self, block: bytes) -> Steps[_Member | None]:
         """The member that starts with this block, unless the end marker does."""
-        tape, headers = self._tape, list[bytes]()
-        start = tape.offset - len(block)
+        unpacker, headers = self._unpacker, list[bytes]()
+        start = unpacker.offset - len(block)
         extended: dict[bytes, bytes] = {}
         try:
             while True:
@@ -120,21 +125,21 @@ class _Archive:
                 if kind not in _EXTENSIONS:
                     break
                 size = size_in(block)
-                if size > self._most_data or tape.offset - start > self._most_framing:
-                    raise too_long(tape.context, start)
-                headers.append(data := (yield from tape.take(size + -size % BLOCK)))
+                if size > self._most_data or unpacker.offset - start > self._most_framing:
+                    raise too_long(unpacker.context, start)
+                headers.append(data := (yield from unpacker.take(size + -size % BLOCK)))
                 if len(data) < size:
                     raise self._cut_short(start)
                 _extend(extended, kind, data[:size])
-                block = yield from tape.take(BLOCK)
+                block = yield from unpacker.take(BLOCK)
             size = 0 if kind in _WITHOUT_DATA else int(extended.get(b"size") or size_in(block))
         except CorruptError:
             raise
         except ValueError as error:
-            raise tape.malformed(str(error), start) from None
+            raise unpacker.malformed(str(error), start) from None
         name = extended.get(b"GNU.sparse.name") or extended.get(b"path") or name_in(block)
         if kind == _SPARSE and block[482]:  # Its map of holes goes on in further blocks.
-            while any((yield from tape.take(BLOCK))[504:505]):
+            while any((yield from unpacker.take(BLOCK))[504:505]):
                 pass
         sparse = (
             kind == _SPARSE or b"GNU.sparse.size" in extended or b"GNU.sparse.major" in extended
@@ -152,47 +157,47 @@ class _Archive:
         return self._fault is None
 
     def _read_field(self, member: _Member, field: str) -> Steps[None]:
-        tape, size, padding_size = self._tape, member.size, -member.size % BLOCK
+        unpacker, size, padding_size = self._unpacker, member.size, -member.size % BLOCK
         self._data_size += size
-        self._framing_size += tape.offset - member.start + padding_size
+        self._framing_size += unpacker.offset - member.start + padding_size
         if self._data_size > self._most_data or self._framing_size > self._most_framing:
-            raise too_long(tape.context, self._start)
-        data = yield from tape.take(size)
-        padding = yield from tape.take(padding_size)
+            raise too_long(unpacker.context, self._start)
+        data = yield from unpacker.take(size)
+        padding = yield from unpacker.take(padding_size)
         if len(data) < size or len(padding) < padding_size:
             raise self._cut_short(member.start)
         self._fields[field] = data
-        self._pieces += (*member.headers, data, padding)
+        self._stored += (*member.headers, data, padding)
 
     def _read_end_marker(self) -> Steps[None]:
-        tape = self._tape
-        start = tape.offset - BLOCK
-        second = yield from tape.take(BLOCK)
+        unpacker = self._unpacker
+        start = unpacker.offset - BLOCK
+        second = yield from unpacker.take(BLOCK)
         if any(second):
-            raise tape.malformed("a tar header is all zeros", start)
+            raise unpacker.malformed("a tar header is all zeros", start)
         self._close(start)
         if len(second) < BLOCK:
-            raise tape.cut_short(start, "inside tar's end marker")
-        yield False  # So the place after this sample is the marker, wherever chunks end.
+            raise unpacker.cut_short(start, "inside tar's end marker")
+        yield False  # The block ends here, so that its `end` is the marker's offset.
 
     def _open(self, key: str | None, start: int) -> None:
         self._key = key
         self._start = start
         self._fields: dict[str, Any] = {"__key__": key}
-        self._pieces: list[bytes] = []
+        self._stored: list[bytes] = []
         self._data_size = self._framing_size = 0
         self._fault = None
 
     def _close(self, end: int) -> None:
         if self._fault is not None:
-            self._tape.give_damaged(self._fault, self._start, end)
+            self._unpacker.emit_damaged(self._fault, self._start, end)
         elif self._key is not None:
-            self._tape.give(self._fields, self._start, end, self._pieces)
+            self._unpacker.emit(self._fields, self._start, end, self._stored)
 
     def _cut_short(self, start: int, *, between_members: bool = False) -> CorruptError:
         """The open sample may lack fields, so it is the first that is lost."""
         where = "without tar's end marker" if between_members else "inside a tar member"
-        return self._tape.cut_short(start if self._key is None else self._start, where)
+        return self._unpacker.cut_short(start if self._key is None else self._start, where)
 
 
 def _extend(extended: dict[bytes, bytes], kind: int, data: bytes) -> None:
@@ -218,34 +223,67 @@ def _key_and_field(stored_name: bytes) -> tuple[str, str] | None:
     return name[:dot], name[dot + 1 :].lower()
 
 
-def _read(tape: Tape) -> Steps[None]:
-    block = yield from tape.take(BLOCK)
+def _read(unpacker: Unpacker) -> Steps[None]:
+    block = yield from unpacker.take(BLOCK)
     while True:
-        yield from _Archive(tape).read(block)
+        yield from _Archive(unpacker).read(block)
         # Zeros fill the writer's last buffer. After them, `cat` may have put another archive.
-        while _ZEROS.startswith(block := (yield from tape.take(BLOCK))):
+        while _ZEROS.startswith(block := (yield from unpacker.take(BLOCK))):
             if not block:
                 return
 
 
-def _copies(samples: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return list(map(dict.copy, samples))
+_USUAL_KEY = re.compile(r"(?:[a-zA-Z0-9][\w-]*/)*[a-zA-Z0-9][\w-]*", re.ASCII).fullmatch
+_USUAL_FIELD = re.compile(r"[a-z0-9]+(?:[._-][a-z0-9]+)*").fullmatch
+
+
+class _Encoder(Encoder):
+    footer = _END_MARKER
+    single_stream = True  # `tarfile`, reading a stream, stops after the first gzip member.
+
+    def encode(self, record: Any) -> bytes:
+        expect(record, Mapping, "a sample of tar is a dict")
+        expect(key := record.get("__key__"), str, "a sample needs a __key__ that is a str")
+        fields = [field for field in record if field != "__key__"]
+        parts = []
+        for field in fields:
+            expect(field, str, "a field's name is a str")
+            expect(record[field], BYTES, f"the field {field!r} must be bytes")
+            content = bytes(record[field])
+            member = tarfile.TarInfo(f"{key}.{field}")
+            member.size = len(content)
+            parts += [member.tobuf(), content, bytes(-len(content) % BLOCK)]
+        data = b"".join(parts)
+        if not (fields and _USUAL_KEY(key) and all(map(_USUAL_FIELD, fields))):
+            check_reads_back(Tar(), "", [record], data + _END_MARKER)
+        return data
+
+    def check_sequence(self, record: Any, previous: object) -> object:
+        if record["__key__"] == previous:
+            raise ValueError(f"two samples in a row with the key {previous!r} would read as one")
+        return record["__key__"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tar(Format[dict[str, Any]]):
-    """WebDataset samples, such as `{"__key__": "a", "jpg": b"…", "cls": b"7"}`."""
+    """WebDataset samples, such as `{"__key__": "a", "jpg": b"…", "cls": b"7"}`. No options."""
 
     name = "tar"
     suffixes = (".tar", ".tgz")
-    _columns_by = "name"
+    columns_by = "name"
 
-    def _has_head(self, head: bytes) -> bool:
+    def has_head(self, head: bytes) -> bool:
         return len(head) >= BLOCK
 
-    def _recognises(self, head: bytes) -> bool:
+    def has_signature(self, head: bytes) -> bool:
         # The oldest headers have no magic. The NUL keeps digits in text from passing for one.
         return len(head) >= BLOCK and b"\0" in head[:BLOCK] and is_header(head[:BLOCK])
 
-    def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter:
-        return TapeCutter(context, extent, _read, _Samples, _copies)
+    def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
+        return UnpackingParser(context, extent, _read, _Samples)
+
+    def decode_frames(self, frames: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return list(map(dict.copy, frames))
+
+    def make_encoder(self, url: str, check_head: CheckHead) -> Encoder:
+        return _Encoder()

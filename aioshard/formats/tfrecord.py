@@ -1,15 +1,23 @@
 """TFRecord: a length, its checksum, the payload, and its checksum."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
+from operator import add
 from struct import Struct
 from typing import Any, Literal
 
 from fastcrc.crc32 import iscsi as crc32c
 
 from aioshard.arguments import one_of
-from aioshard.formats.base import Cutter, Decode, Extent, Format, too_long, unchanged
+from aioshard.errors import SpecError
+from aioshard.formats.base import Format
+from aioshard.formats.encoder import CheckHead, Encoder
+from aioshard.formats.frames import Extent, Parser, too_long
+from aioshard.formats.indexes import IndexKind
+from aioshard.formats.numbers import number_rows
 from aioshard.formats.payloads import decode_examples
-from aioshard.formats.tape import Steps, Tape, TapeCutter, TapeFrames
+from aioshard.formats.unpacker import Steps, UnpackedFrames, Unpacker, UnpackingParser
 from aioshard.protocols import SplitContext
 
 _HEADER = Struct("<QI")
@@ -30,49 +38,55 @@ def _declared_length(header: bytes) -> int | None:
     return length if checksum == _checksum(header[:8]) else None
 
 
-def framed(payload: bytes) -> bytes:
+def _framed(payload: bytes) -> bytes:
     return b"".join([_header_for(len(payload)), payload, _CHECKSUM.pack(_checksum(payload))])
 
 
-class _Records(TapeFrames):
+class _Records(UnpackedFrames):
     __slots__ = ()
 
     def stored(self, index: int) -> bytes:
-        return framed(self.bare(index))
+        return _framed(self.unframed(index))
 
 
-def _read(tape: Tape) -> Steps[None]:
+def _read(unpacker: Unpacker) -> Steps[None]:
     while True:
-        if tape.is_full:
+        if unpacker.is_full:
             yield False
-        _read_sound_records(tape)
-        start = tape.offset
-        if not (header := (yield from tape.take(_HEADER.size))):
+        _read_intact_records(unpacker)
+        start = unpacker.offset
+        if not (header := (yield from unpacker.take(_HEADER.size))):
             return
         if len(header) < _HEADER.size:
-            raise tape.cut_short(start)
+            raise unpacker.cut_short(start)
         if (length := _declared_length(header)) is None:
-            raise tape.malformed("a TFRecord length fails its checksum", start)
-        if length > tape.context.max_record:
-            raise too_long(tape.context, start)
-        payload = yield from tape.take(length)
-        checksum = yield from tape.take(_CHECKSUM.size)
+            raise unpacker.malformed("a TFRecord length fails its checksum", start)
+        if length > unpacker.context.max_record:
+            raise too_long(unpacker.context, start)
+        payload = yield from unpacker.take(length)
+        checksum = yield from unpacker.take(_CHECKSUM.size)
         if len(checksum) < _CHECKSUM.size:
-            raise tape.cut_short(start)
+            raise unpacker.cut_short(start)
         if checksum == _CHECKSUM.pack(_checksum(payload)):
-            tape.give(payload, start, tape.offset)
+            unpacker.emit(payload, start, unpacker.offset)
         else:
             reason = "a record fails its checksum; on_error='skip' passes over it"
-            tape.give_damaged(reason, start, tape.offset)
+            unpacker.emit_damaged(reason, start, unpacker.offset)
 
 
-def _read_sound_records(tape: Tape) -> None:
-    """The fast loop. It stops at any record that is not whole and sound, and raises nothing."""
-    data, at, base, frames, starts = tape.data, tape.at, tape.base, tape.frames, tape.starts
-    turns, limit = tape.room(overhead=16)
+def _read_intact_records(unpacker: Unpacker) -> None:
+    """The fast loop. It stops at any record that is not whole and intact, and raises nothing."""
+    data, at, base, frames, starts = (
+        unpacker.data,
+        unpacker.at,
+        unpacker.base,
+        unpacker.frames,
+        unpacker.starts,
+    )
+    iterations, limit = unpacker.loop_bounds(overhead=16)
     checksum_at = _CHECKSUM.unpack_from
     lengths: dict[bytes, int] = {}  # Short records repeat their headers: each is checked once.
-    for _ in turns:
+    for _ in iterations:
         low = at + 12
         header = data[at:low]
         if (length := lengths.get(header)) is None:
@@ -90,7 +104,29 @@ def _read_sound_records(tape: Tape) -> None:
         frames.append(payload)
         starts.append(base + at)
         at = high + 4
-    tape.advance(at)
+    unpacker.advance(at)
+
+
+class _Encoder(Encoder):
+    def encode(self, record: Any) -> bytes:
+        return _framed(super().encode(record))
+
+
+def _parse_index(data: bytes) -> Iterator[list[int]]:
+    """Each line has a record's offset and its size."""
+    for numbers in number_rows(data, 2):
+        offsets = numbers[::2]
+        if list(map(add, offsets, numbers[1::2]))[:-1] != offsets[1:]:
+            raise ValueError("its records' sizes do not add up to their offsets")
+        yield offsets
+
+
+def _dump_index(offsets: Sequence[int], size: int) -> bytes:
+    return b"".join(b"%d %d\n" % (low, high - low) for low, high in pairwise([*offsets, size]))
+
+
+def _index_end(data: bytes) -> int:
+    return sum(list(chain.from_iterable(number_rows(data, 2)))[-2:])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,19 +137,27 @@ class TFRecord(Format[Any]):
 
     name = "tfrecord"
     suffixes = (".tfrecord", ".tfrecords", ".tfrec")
+    index_kinds = (IndexKind("index", (".index", ".idx"), _parse_index, _dump_index, _index_end),)
 
     def __post_init__(self) -> None:
         one_of("payload", self.payload, ("bytes", "example"))
 
     @property
-    def _columns_by(self) -> Literal["name"] | None:
+    def columns_by(self) -> Literal["name"] | None:
         return None if self.payload == "bytes" else "name"
 
-    def _recognises(self, head: bytes) -> bool:
+    def has_signature(self, head: bytes) -> bool:
         return len(head) >= _HEADER.size and _declared_length(head[: _HEADER.size]) is not None
 
-    def _row_decoder(self) -> Decode:
-        return unchanged if self.payload == "bytes" else decode_examples
+    def decode_frames(self, frames: list[bytes]) -> list[Any]:
+        return frames if self.payload == "bytes" else decode_examples(frames)
 
-    def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter:
-        return TapeCutter(context, extent, _read, _Records, self._row_decoder())
+    def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
+        return UnpackingParser(context, extent, _read, _Records)
+
+    def make_encoder(self, url: str, check_head: CheckHead) -> Encoder:
+        if self.payload != "bytes":
+            raise SpecError(
+                "tfrecord is written from payloads that are bytes; serialise them first"
+            )
+        return _Encoder()

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from aioshard.formats.base import Cutter, Extent, Format, Frames, too_long, unchanged
+from aioshard.formats.base import Format
+from aioshard.formats.frames import Extent, Frames, Parser, too_long
 from aioshard.protocols import SplitContext
 
 
-class _WholeCutter(Cutter):
+class _WholeParser(Parser):
     def __init__(self, context: SplitContext, extent: Extent) -> None:
         self._context = context
         self._chunks: list[bytes] = []
@@ -24,14 +25,14 @@ class _WholeCutter(Cutter):
     def finish(self) -> Iterator[Frames]:
         if not self.done:
             data, self._chunks = b"".join(self._chunks), []
-            yield Frames([data], [0], len(data), unchanged)
+            yield Frames([data], [0], len(data))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Whole(Format[bytes]):
-    """A shard's `bytes`, decompressed. An empty shard is an empty record."""
+    """A shard's `bytes`, decompressed. An empty shard is an empty record. It has no options."""
 
     name = "whole"
 
-    def _cutter(self, context: SplitContext, head: bytes, extent: Extent) -> Cutter:
-        return _WholeCutter(context, extent)
+    def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
+        return _WholeParser(context, extent)

@@ -6,15 +6,18 @@ from itertools import chain
 
 from aioshard.errors import AioshardError
 from aioshard.formats.compression import codec_by_name
-from aioshard.index.kinds import EVERY_KIND, TFRECORD, Kind, stale, unpack
+from aioshard.formats.indexes import IndexKind, unpack_offsets
+from aioshard.formats.registry import BUILT_IN, index_kinds_of, installed_formats
+from aioshard.index.files import stale
 from aioshard.index.sidecars import BESIDE, Finder
 from aioshard.shard import Shard
 
 
 async def find_all(finder: Finder, shards: Sequence[Shard]) -> dict[str, dict[str, Shard]]:
-    """By a shard's URL, the files that are named as an index of it would be, by their URLs."""
+    """For each shard's URL, the files beside it that are named like an index, by URL."""
+    kinds = index_kinds_of([*BUILT_IN, *installed_formats()])
     names = {
-        shard.url: BESIDE.candidates(shard, EVERY_KIND)
+        shard.url: BESIDE.candidates(shard, kinds)
         for shard in shards
         if shard.size is not None and not codec_by_name(shard.url)
     }
@@ -27,11 +30,11 @@ async def find_all(finder: Finder, shards: Sequence[Shard]) -> dict[str, dict[st
 async def check_all(
     finder: Finder,
     shard: Shard,
-    kinds: Sequence[Kind],
+    kinds: Sequence[IndexKind],
     files: dict[str, Shard],
     starts: "array[int]",
 ) -> dict[str, AioshardError | None]:
-    """By its URL, what is wrong with each of the files that is of one of these kinds."""
+    """For the URL of each file of one of these kinds, what is wrong with it, or `None`."""
     verdicts: dict[str, AioshardError | None] = {}
     for url, kind in BESIDE.candidates(shard, kinds).items():
         if url in files:
@@ -43,7 +46,7 @@ async def check_all(
     return verdicts
 
 
-def _compare(shard: Shard, url: str, kind: Kind, data: bytes, starts: "array[int]") -> None:
+def _compare(shard: Shard, url: str, kind: IndexKind, data: bytes, starts: "array[int]") -> None:
     try:
         listed = _offsets(kind, data)
     except (ValueError, OverflowError) as problem:
@@ -56,14 +59,13 @@ def _compare(shard: Shard, url: str, kind: Kind, data: bytes, starts: "array[int
                 raise stale(shard, url, f"it has row {row:,} at offset {given:,}", real)
         end = starts[len(listed)] if len(listed) < len(starts) else shard.size
         raise stale(shard, url, f"it has {len(listed):,} rows, not {len(starts):,}", end)
-    # The other sizes add up to the offsets, or parsing would have failed.
-    if kind is TFRECORD and starts and starts[-1] + int(data.rsplit(None, 1)[1]) != shard.size:
+    if kind.parse_end and starts and kind.parse_end(data) != shard.size:
         raise stale(shard, url, "its last record does not end where the file does", starts[-1])
 
 
-def _offsets(kind: Kind, data: bytes) -> "array[int]":
+def _offsets(kind: IndexKind, data: bytes) -> "array[int]":
     if kind.parse is not None:
         return array("Q", chain.from_iterable(kind.parse(data)))
     if len(data) % 8:
         raise ValueError("its size is not a multiple of 8")
-    return unpack(data)
+    return unpack_offsets(data)

@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any, TypeVar
 
 from aioshard.arguments import KIB, MIB
@@ -14,11 +13,12 @@ from aioshard.errors import SpecError
 from aioshard.fetch import Fetcher
 from aioshard.fetch.ranges import Wanted
 from aioshard.fetch.readahead import ReadAhead
-from aioshard.formats.base import Extent, Format
+from aioshard.formats.base import Format
 from aioshard.formats.compression import codec_by_name, detect_codec
-from aioshard.formats.encodings import TextFormat
-from aioshard.formats.strangers import refuse_by_signature
-from aioshard.index.kinds import KINDS, Kind, checked_offsets, stale
+from aioshard.formats.frames import WHOLE_SHARD
+from aioshard.formats.indexes import IndexKind
+from aioshard.formats.unsupported import refuse_by_signature
+from aioshard.index.files import checked_offsets, stale
 from aioshard.index.lookup import verify
 from aioshard.index.offsets import Offsets, PagedOffsets
 from aioshard.index.rows import Framing, framing_for
@@ -55,7 +55,7 @@ def _compressed(shard: Shard, codec: str) -> SpecError:
 async def load_indexes(
     fetcher: Fetcher,
     framing: Framing,
-    indexed: Sequence[tuple[Shard, Shard, Kind]],
+    indexed: Sequence[tuple[Shard, Shard, IndexKind]],
     keep: Callable[[Offsets], T],
     *,
     verifies_all: bool = False,
@@ -70,7 +70,7 @@ async def load_indexes(
         for shard, starts, stops in wanted:
             yield await gather(*map(partial(fetcher.read_range, shard), starts, stops))
 
-    async def parse(shard: Shard, file: Shard, kind: Kind) -> Offsets:
+    async def parse(shard: Shard, file: Shard, kind: IndexKind) -> Offsets:
         if kind.parse is None:
             if file.size is None or file.size % 8:
                 raise ValueError("its size is not a multiple of 8")
@@ -84,7 +84,7 @@ async def load_indexes(
                 await timeslice.yield_if_due()
         return Offsets(shard, file.url, starts)
 
-    async def load(item: tuple[Shard, Shard, Kind]) -> T:
+    async def load(item: tuple[Shard, Shard, IndexKind]) -> T:
         shard, file, _ = item
         try:
             offsets = await parse(*item)
@@ -103,46 +103,47 @@ async def load_indexes(
     )
 
 
-async def scan(fetcher: Fetcher, known: Format[Any], shard: Shard) -> "array[int]":
+async def scan(fetcher: Fetcher, format: Format[Any], shard: Shard) -> "array[int]":
     """The offset of each record, by streaming the shard."""
     tasks, timeslice, starts = Tasks(), Timeslice(), array("Q")
     async with aclosing(tasks), AsyncExitStack() as stack:
         ahead = stack.enter_context(ReadAhead(fetcher, tasks, iter([(None, [(shard, 0, None)])])))
         _, [stream] = ahead.next_unit() or (None, [])
         head = b""
-        while len(head) < HEAD_SIZE and (chunk := await stream.read()):
+        while not (len(head) >= HEAD_SIZE and format.has_head(head)) and (
+            chunk := await stream.read()
+        ):
             head += chunk
-        _check_plain(known, shard, head)
-        cutter = known._cutter(SplitContext(shard, 1 + (shard.size or 0)), head, Extent())
-        chunk = head
-        while chunk:
-            for block in cutter.feed(chunk):
+        _check_plain(format, shard, head)
+        context = SplitContext(shard, 1 + (shard.size or 0))
+        async with aclosing(format.read_frames(context, head, WHOLE_SHARD, stream.read)) as blocks:
+            async for block in blocks:
                 starts.extend(block.starts())
                 await timeslice.yield_if_due()
-            chunk = await stream.read()
-        starts.extend(chain.from_iterable(block.starts() for block in cutter.finish()))
     if starts:
         starts[0] = 0  # Other programs expect this, whatever precedes the first row.
     return starts
 
 
-def _check_plain(known: Format[Any], shard: Shard, head: bytes) -> None:
-    if head and not known._recognises(head) and (codec := detect_codec(shard.url, head)):
+def _check_plain(format: Format[Any], shard: Shard, head: bytes) -> None:
+    if head and not format.has_signature(head) and (codec := detect_codec(shard.url, head)):
         raise _compressed(shard, codec.name)
-    if isinstance(known, TextFormat):
+    if format.is_text:
         refuse_by_signature(head, shard.url)
-    if not known._can_enter(head):
-        raise SpecError(
-            "an index needs lines that end in the byte LF; save it as UTF-8", url=shard.url
-        )
+    if not format.can_seek(head):
+        problem = "lines that end in the byte LF; save it as UTF-8"
+        needs = problem if format.line_records else "a shard that can be read from the middle"
+        raise SpecError(f"an index needs {needs}", url=shard.url)
 
 
-async def with_counts(finder: Finder, shards: list[Shard], known: Format[Any]) -> list[Shard]:
+async def with_counts(finder: Finder, shards: list[Shard], format: Format[Any]) -> list[Shard]:
     """The shards, with the record counts that their indexes give."""
+    if not format.has_offsets:  # A plain splitter may give records even for an empty shard.
+        return shards
     uncounted = [s for s in shards if s.records is None and s.size and not codec_by_name(s.url)]
     counts = {shard.url: 0 for shard in shards if shard.size == 0}
-    if uncounted and known.name in KINDS and known._can_enter(b""):
-        framing = framing_for(known)
+    if uncounted and format.index_kinds and (not format.line_records or format.can_seek(b"")):
+        framing = framing_for(format)
         found, _ = await find_indexes(finder, uncounted, framing.kinds, BESIDE)
         indexed = [(shard, *index) for shard, index in zip(uncounted, found, strict=True) if index]
         counts.update(

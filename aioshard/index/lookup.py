@@ -1,4 +1,4 @@
-"""Rows' frames, by their offsets and whatever reads ranges."""
+"""Reads rows' frames by their offsets, through a given function that reads byte ranges."""
 
 import operator
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from aioshard.arguments import MIB
 from aioshard.fetch.ranges import Wanted
-from aioshard.formats.base import Damaged
-from aioshard.index.kinds import stale
+from aioshard.formats.frames import Damaged
+from aioshard.index.files import stale
 from aioshard.index.offsets import Offsets, Pages
 from aioshard.index.rows import Framing
 
@@ -21,7 +21,7 @@ _LONGEST_LOOK = 1 * MIB
 
 
 class Lookup(NamedTuple):
-    """Rising rows of one shard."""
+    """Ascending rows of one shard."""
 
     offsets: Offsets
     rows: list[int]
@@ -46,10 +46,10 @@ async def frames_of(
     read: Read,
     share: Share = keep_going,
 ) -> AsyncGenerator[list[Any], None]:
-    """Those of each lookup, as they arrive. A row that misfits is `Damaged`.
+    """Yield each lookup's frames as they arrive. A row that is not one record is `Damaged`.
 
-    The same requests verify the ends of other indexes. One that has drifted or lacks entries can
-    point at whole rows, but not the right ones; it misfits at its first row or its last.
+    The same requests check the first and last row of each `unverified` index. An outdated or
+    incomplete index can point at whole rows that are the wrong ones, and this shows at its ends.
     """
     ends = [Lookup(offsets, [0, offsets.count - 1]) for offsets in unverified]
     bounds = await bounds_of(ends + lookups, read, share)

@@ -1,4 +1,4 @@
-"""Where each row of a shard lies: all in memory, or in pages of a `.lineidx.8b` file."""
+"""Where each row of a shard lies: all in memory, or in pages of a binary index."""
 
 from array import array
 from collections.abc import Iterable, Sequence
@@ -6,12 +6,13 @@ from itertools import pairwise
 from typing import Any
 
 from aioshard.fetch.ranges import Wanted
-from aioshard.index.kinds import check_run, stale, unpack
+from aioshard.formats.indexes import unpack_offsets
+from aioshard.index.files import check_rising, stale
 from aioshard.shard import Shard
 
 _PAGE_ROWS = 512  # 4 KiB, so that a random row costs little more than itself.
 _MOST_PAGES = 8192
-_RECENT = 200  # Rows whose lengths the last one's is held against.
+_RECENT = 200  # How many rows the last one's length is compared with.
 
 Pages = dict[int, "array[int]"]
 
@@ -21,7 +22,7 @@ class Offsets:
 
     verified = False
     first_offset = 0
-    """As the index has it: a byte order mark may lie before it, or a row that it lacks."""
+    """The index's own first offset. Above 0, it follows a byte order mark or a missing row."""
 
     def __init__(self, shard: Shard, index: str | None, starts: "array[int]") -> None:
         self.shard = shard
@@ -37,7 +38,7 @@ class Offsets:
         return bool(self.count and (self.first_offset or last > max(others, default=0)))
 
     def missing(self, rows: Sequence[int]) -> tuple[Pages, Wanted | None]:
-        """The pages at hand for these rising rows, and the ranges of the others."""
+        """For these ascending rows: the pages that are in memory, and the ranges of the others."""
         return {}, None
 
     def add(self, pages: Pages, wanted: Wanted, fetched: list[bytes]) -> None:
@@ -48,7 +49,7 @@ class Offsets:
         return [bounds[row] for row in rows], [bounds[row + 1] for row in rows]
 
     def span(self, row: int) -> tuple[int, int]:
-        """One row's start and stop. A `LookupError` says that they are not at hand."""
+        """One row's start and stop. A `LookupError` says that its page is not in memory."""
         return self._bounds[row], self._bounds[row + 1]
 
 
@@ -81,9 +82,9 @@ class PagedOffsets(Offsets):
     def add(self, pages: Pages, wanted: Wanted, fetched: list[bytes]) -> None:
         size = self.shard.size or 0
         for start, data in zip(wanted.starts, fetched, strict=True):
-            page = unpack(data)
+            page = unpack_offsets(data)
             try:
-                check_run(page.tolist(), 0 if start else None, size)
+                check_rising(page.tolist(), 0 if start else None, size)
             except ValueError as problem:
                 raise stale(self.shard, self.index, str(problem)) from None
             if len(page) <= _PAGE_ROWS:

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
 
 from aioshard.errors import CorruptError, SpecError
-from aioshard.index.numbers import number_rows, plain_text
+from aioshard.formats.numbers import number_rows, plain_text
 
 Boundaries = list[tuple[int, int]]
 Classes = dict[str, range]
@@ -49,9 +49,9 @@ def parse_classes(data: bytes, url: str, count: int) -> Classes:
 
 
 def check_classes(wanted: Collection[str], found: Sequence[Classes]) -> None:
-    known = dict.fromkeys(name for classes in found for name in classes)
-    if unknown := sorted(name for name in wanted if name not in known):
-        some = ", ".join(map(repr, list(known)[:20])) + (", …" if len(known) > 20 else "")
+    format = dict.fromkeys(name for classes in found for name in classes)
+    if unknown := sorted(name for name in wanted if name not in format):
+        some = ", ".join(map(repr, list(format)[:20])) + (", …" if len(format) > 20 else "")
         raise SpecError(f"there is no class {unknown[0]!r}; the classes are {some}")
 
 

@@ -8,7 +8,9 @@ from aioshard.errors import AccessError, NotFoundError, SpecError
 from aioshard.fetch import Counters
 from aioshard.fetch.budget import Budget
 from aioshard.fetch.fetcher import Fetcher, Stores
-from aioshard.index.kinds import SUFFIXES, Kind, beside, kind_of
+from aioshard.formats.indexes import IndexKind
+from aioshard.formats.registry import BUILT_IN, index_kinds_of
+from aioshard.index.files import beside, kind_of
 from aioshard.resolve.listing import Lister, common_prefix
 from aioshard.resolve.places import Places
 from aioshard.runtime.tasks import map_bounded
@@ -24,7 +26,7 @@ class _Scan(NamedTuple):
 
 
 class Finder(Fetcher):
-    """Remembers its listings, since the one that found the shards has their sidecars too."""
+    """A fetcher that keeps its listings: the one that found the shards has their sidecars too."""
 
     def __init__(self, stores: Stores, budget: Budget, counters: Counters | None = None) -> None:
         super().__init__(stores, budget, counters)
@@ -92,11 +94,13 @@ class IndexPlace:
         self.is_file = is_file
 
     @classmethod
-    def by_name(cls, where: str | None) -> "IndexPlace":
-        return cls(where, is_file=split_query(where or "")[0].lower().endswith(SUFFIXES))
+    def by_name(cls, where: str | None, kinds: Sequence[IndexKind]) -> "IndexPlace":
+        """It is a file if it ends like an index of these kinds, or of a built-in format."""
+        suffixes = tuple(s for kind in (*kinds, *index_kinds_of(BUILT_IN)) for s in kind.suffixes)
+        return cls(where, is_file=split_query(where or "")[0].lower().endswith(suffixes))
 
     def for_others(self) -> "IndexPlace":
-        """A named file is for the main shard alone."""
+        """Where companions' indexes are. A named file is for the main shard alone."""
         return BESIDE if self.is_file else self
 
     def check(self, shards: Sequence[Shard]) -> None:
@@ -105,8 +109,8 @@ class IndexPlace:
                 f"one index file cannot serve {len(shards)} shards; name a folder", url=self._where
             )
 
-    def candidates(self, shard: Shard, kinds: Sequence[Kind]) -> dict[str, Kind]:
-        """A kind's first name is the one that is written."""
+    def candidates(self, shard: Shard, kinds: Sequence[IndexKind]) -> dict[str, IndexKind]:
+        """The URLs that the shard's index may have. A kind's first is the one that is written."""
         if self._where and self.is_file:
             return {self._where: kind_of(self._where, kinds)}
         if self._where and ".." in shard.name.split("/"):
@@ -126,13 +130,13 @@ class IndexPlace:
 
 BESIDE = IndexPlace(None, is_file=False)
 
-Found = tuple[Shard, Kind] | None
+Found = tuple[Shard, IndexKind] | None
 
 
 async def find_indexes(
     finder: Finder,
     shards: Sequence[Shard],
-    kinds: Sequence[Kind],
+    kinds: Sequence[IndexKind],
     place: IndexPlace,
     others: Iterable[str] = (),
 ) -> tuple[list[Found], dict[str, Shard]]:
@@ -146,7 +150,7 @@ async def find_indexes(
     return best, files
 
 
-def _best(found: list[tuple[Shard, Kind]], shard: Shard) -> Found:
+def _best(found: list[tuple[Shard, IndexKind]], shard: Shard) -> Found:
     """`a.txt.lineidx` is surely for `a.txt`, while `a.lineidx` may be for `a.tsv`."""
     own = base_name(shard.url)
     return min(found, key=lambda each: not base_name(each[0].url).startswith(own), default=None)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from aioshard.formats.columnar.shape import Group
+from aioshard.formats.columnar.base import RowGroup
 from aioshard.plan.pieces import Piece
 from aioshard.plan.progress import Cursor, Mark
 
@@ -32,7 +32,7 @@ class RowSlice(NamedTuple):
 class RowGroups:
     """A shard's row groups, and the number of each one's first row."""
 
-    def __init__(self, groups: Sequence[Group]) -> None:
+    def __init__(self, groups: Sequence[RowGroup]) -> None:
         self.groups = groups
         self.firsts = list(accumulate((row_group.rows for row_group in groups), initial=0))
 

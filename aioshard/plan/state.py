@@ -95,7 +95,10 @@ def in_rank_order(states: list[State]) -> list[State]:
 
 
 class StateFormat:
-    """Writes and reads the states of one rank of one plan."""
+    """Writes and reads the states of one rank of one plan.
+
+    An option in `reading` may be a tuple: the value to write, and older ones to accept.
+    """
 
     def __init__(self, kind: str, schedule: Epochs, data: str, reading: Mapping[str, Any]) -> None:
         order = schedule.order
@@ -103,8 +106,10 @@ class StateFormat:
         self._kind = kind
         self._data = data
         self._run = ""
+        self._accepted = {name: each for name, each in reading.items() if isinstance(each, tuple)}
         self._options = {
             **reading,
+            **{name: values[0] for name, values in self._accepted.items()},
             "shuffle": order.shuffle,
             "seed": order.seed if order.shuffle else None,
             "start_epoch": order.start_epoch,
@@ -161,7 +166,7 @@ class StateFormat:
         differences = [
             f"{name} was {state['options'].get(name)!r} and is now {value!r}"
             for name, value in self._options.items()
-            if state["options"].get(name) != value
+            if state["options"].get(name) not in self._accepted.get(name, (value,))
         ]
         # Counts join the fingerprint with `even`, and other data brings other pieces.
         if state["data"] != self._data and state["options"].get("even") == self._options["even"]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from aioshard.batching import Undecoded, View
-from aioshard.formats.base import Decode
+from aioshard.formats.frames import Decode
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Step
 from aioshard.shard import Position

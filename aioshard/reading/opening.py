@@ -7,19 +7,17 @@ from typing import Any, TypeVar, cast
 
 from aioshard.errors import AioshardError, UnavailableError
 from aioshard.fetch import Fetcher
-from aioshard.formats.auto import Unnamed, detect_format
+from aioshard.formats.auto import AutoFormat, detect_format, format_by_signature, without_indexes
 from aioshard.formats.base import Format
-from aioshard.formats.columnar.known import ColumnarFormat, check_installed
+from aioshard.formats.columnar.base import ColumnarFormat, check_installed
 from aioshard.formats.compression import codec_by_name
 from aioshard.index.loading import with_counts
 from aioshard.index.sidecars import Finder
 from aioshard.plan.pieces import PIECE_SIZE
 from aioshard.plan.schedule import Schedule
-from aioshard.protocols import AsyncSplitter
 from aioshard.reading.consume.columns import chooser
 from aioshard.reading.options import ReadOptions, Settings, check_options
 from aioshard.reading.pipeline import Pipeline
-from aioshard.reading.produce.foreign import built_in
 from aioshard.reading.produce.heads import Headers, Heads, can_look_at
 from aioshard.reading.produce.ordered import OrderedProducer
 from aioshard.reading.produce.pieces import PieceReader
@@ -61,26 +59,27 @@ async def _open_producer(spec: Spec, context: Context) -> Producer:
     fetcher = context.resources.fetcher(
         Finder if settings.order.even else Fetcher, context.counters
     )
-    shards = await resolve(spec, fetcher)
-    splitter = settings.format or await _detect_format(context, fetcher, shards)
-    _check_format(splitter, settings)
-    if isinstance(known := built_in(splitter), ColumnarFormat):
-        producer = await _open_columnar(context, fetcher, shards, known)
+    listed = await resolve(spec, fetcher)
+    shards = await _per_shard_work(context, listed, without_indexes, settings.format)
+    format = settings.format or await _detect_format(context, fetcher, shards)
+    _check_format(format, settings)
+    if isinstance(format, ColumnarFormat):
+        producer = await _open_columnar(context, fetcher, shards, format)
     else:
-        if isinstance(fetcher, Finder) and known is not None:
-            shards = await with_counts(fetcher, shards, known)
-        producer = await _open_streaming(context, fetcher, shards, splitter)
+        if isinstance(fetcher, Finder):
+            shards = await with_counts(fetcher, shards, format)
+        producer = await _open_streaming(context, fetcher, shards, format)
     if isinstance(fetcher, Finder):
         fetcher.forget()
     return producer
 
 
-def _check_format(splitter: AsyncSplitter[Any], settings: Settings) -> None:
-    chooser(splitter, settings.columns)
-    if isinstance(known := built_in(splitter), ColumnarFormat):
+def _check_format(format: Format[Any], settings: Settings) -> None:
+    chooser(format, settings.columns)
+    if isinstance(format, ColumnarFormat):
         check_installed()
         if settings.compression not in ("auto", None):
-            raise ValueError(f"{known.name} has its own compression; leave that option out")
+            raise ValueError(f"{format.name} has its own compression; leave that option out")
     elif settings.order.shuffle_parts:
         raise ValueError("shuffle_parts needs row groups, which only columnar formats have")
 
@@ -90,7 +89,7 @@ async def _detect_format(context: Context, fetcher: Fetcher, shards: list[Shard]
     settings = context.settings
     found = await _per_shard_work(context, shards, detect_format)
     first = next(filter(can_look_at, shards), None)
-    if isinstance(found, Unnamed) and first is not None:
+    if isinstance(found, AutoFormat) and first is not None:
         large = any((shard.size or 0) > PIECE_SIZE for shard in shards)
         affects_plan = large or settings.columns or settings.order.even
         if not affects_plan and codec_by_name(first.url):
@@ -101,15 +100,15 @@ async def _detect_format(context: Context, fetcher: Fetcher, shards: list[Shard]
             if affects_plan or isinstance(error, UnavailableError):
                 raise
             return found  # The error comes again when that shard is read.
-        by_signature = found.format_of(head)
-        if found._recognises(head) and (affects_plan or isinstance(by_signature, ColumnarFormat)):
+        by_signature = format_by_signature(head)
+        if found.has_signature(head) and (affects_plan or isinstance(by_signature, ColumnarFormat)):
             return by_signature
     return found
 
 
-def _heads(context: Context, fetcher: Fetcher, known: Format[Any] | None) -> Heads:
+def _heads(context: Context, fetcher: Fetcher, format: Format[Any]) -> Heads:
     threads = context.resources.threads.decoding
-    return Heads(known, context.settings, fetcher, context.tasks, threads)
+    return Heads(format, context.settings, fetcher, context.tasks, threads)
 
 
 async def _per_shard_work(
@@ -123,13 +122,13 @@ async def _per_shard_work(
 
 
 async def _open_streaming(
-    context: Context, fetcher: Fetcher, shards: list[Shard], splitter: AsyncSplitter[Any]
+    context: Context, fetcher: Fetcher, shards: list[Shard], format: Format[Any]
 ) -> Producer:
-    settings, known = context.settings, built_in(splitter)
-    heads, headers = _heads(context, fetcher, known), None
-    if known is not None and type(known)._header is not Format._header:
-        headers = Headers(known, settings, shards, heads, context.tasks)
-    pieces = PieceReader(splitter, settings, heads, headers, context.skip)
+    settings = context.settings
+    heads, headers = _heads(context, fetcher, format), None
+    if type(format).column_names is not Format.column_names:
+        headers = Headers(format, settings, shards, heads, context.tasks)
+    pieces = PieceReader(format, settings, heads, headers, context.skip)
 
     async def run(plan: Plan) -> None:
         kind = ShuffledProducer if settings.order.shuffle else OrderedProducer
@@ -138,13 +137,13 @@ async def _open_streaming(
         await producer.run()
 
     plans = await _per_shard_work(
-        context, shards, plan_reading, context, splitter, pieces.divisibility, {}
+        context, shards, plan_reading, context, format, pieces.divisibility, {}
     )
-    return Producer(shards, *plans, run, select_columns=chooser(splitter, settings.columns))
+    return Producer(shards, *plans, run, select_columns=chooser(format, settings.columns))
 
 
 async def _open_columnar(
-    context: Context, fetcher: Fetcher, shards: list[Shard], known: ColumnarFormat
+    context: Context, fetcher: Fetcher, shards: list[Shard], format: ColumnarFormat
 ) -> Producer:
     order, threads = context.settings.order, context.resources.threads.decoding
     # Loading pyarrow takes a good part of a second.
@@ -152,7 +151,7 @@ async def _open_columnar(
     from aioshard.reading.produce.columnar.footers import Footers
     from aioshard.reading.produce.columnar.producer import ColumnarProducer
 
-    footers = Footers(known, context.settings, fetcher, context.tasks, threads)
+    footers = Footers(format, context.settings, fetcher, context.tasks, threads)
     await footers.begin(shards)
     if order.even:
         shards = await footers.counted(shards)
@@ -165,6 +164,6 @@ async def _open_columnar(
 
     options = {"shuffle_parts": order.shuffle_parts, "deletions": footers.deletions.count}
     plans = await _per_shard_work(
-        context, shards, plan_reading, context, known, lambda _: lambda _: not order.even, options
+        context, shards, plan_reading, context, format, lambda _: lambda _: not order.even, options
     )
     return Producer(shards, *plans, run, is_columnar=True, schema=footers.schema)

@@ -8,8 +8,9 @@ from typing import Any, Literal, TypedDict
 
 from aioshard.arguments import Size, byte_size, one_of, whole_number
 from aioshard.errors import CorruptError, SpecError
+from aioshard.formats.base import Format
 from aioshard.formats.compression import CODECS
-from aioshard.formats.registry import format_named
+from aioshard.formats.registry import check_format
 from aioshard.plan.assignment import Even
 from aioshard.plan.epochs import Order
 from aioshard.plan.state import Saved
@@ -43,7 +44,7 @@ class ReadOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    format: AsyncSplitter[Any] | None
+    format: Format[Any] | None
     """`None` stands for "auto"."""
     compression: str | None
     columns: tuple[Column, ...] | None
@@ -72,14 +73,15 @@ def check_options(options: ReadOptions) -> Settings:
     for name, function in ("where", options.get("where")), ("transform", options.get("transform")):
         if function is not None:
             check_plain_function(name, function)
+    given, order = options.get("format", "auto"), _order(options)
     settings = Settings(
-        format=_format(options.get("format", "auto")),
+        format=None if given == "auto" else check_format(given, shuffles=order.shuffle),
         compression=_compression(options.get("compression", "auto")),
         columns=_columns(options.get("columns")),
         where=options.get("where"),
         transform=options.get("transform"),
         positions=_flag("positions", options.get("positions", False)),
-        order=_order(options),
+        order=order,
         state=check_state(options.get("state")),
         on_error=on_error,
         max_record=byte_size("max_record", options.get("max_record", "256MiB")),
@@ -106,14 +108,6 @@ def check_state(state: Saved | None) -> Saved | None:
 def _flag(name: str, value: object) -> bool:
     one_of(name, value, (False, True))
     return bool(value)
-
-
-def _format(value: object) -> AsyncSplitter[Any] | None:
-    if isinstance(value, str):
-        return None if value == "auto" else format_named(value)
-    if isinstance(value, type) or not isinstance(value, AsyncSplitter):
-        raise TypeError(f"format must be a name or an instance of a splitter, not {value!r}")
-    return value
 
 
 def _compression(value: str | None) -> str | None:

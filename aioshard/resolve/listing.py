@@ -9,7 +9,7 @@ from aioshard.fetch import Fetcher
 from aioshard.runtime.tasks import map_bounded
 from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Directory, Shard
-from aioshard.specs.litter import is_data, table_at
+from aioshard.specs.ignored import is_data, table_at
 from aioshard.specs.origins import folder_of, is_local, split_origin
 from aioshard.urls import split_query
 

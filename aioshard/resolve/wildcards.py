@@ -7,7 +7,7 @@ from aioshard.resolve.listing import Lister, Listing, common_prefix, refuse_tabl
 from aioshard.runtime.tasks import map_bounded
 from aioshard.shard import Shard
 from aioshard.specs.globs import ANY_DEPTH, Glob, component_matcher, has_wildcard, literal_prefix
-from aioshard.specs.litter import table_at
+from aioshard.specs.ignored import table_at
 from aioshard.specs.origins import folder_of
 
 

@@ -1,16 +1,14 @@
 """Which source serves a URL: the caller's own, then an installed one, the built-in one, fsspec."""
 
-import glob
 import importlib.util
 import os
 import pkgutil
-import sys
 from collections.abc import Mapping
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, cast
 
+from aioshard.entry_points import any_entry_points
 from aioshard.errors import SpecError, missing_extra
 from aioshard.protocols import Abilities, AsyncSource
 from aioshard.runtime.threads import Threads
@@ -174,26 +172,8 @@ def _importable(module: str) -> bool:
 
 def _installed(scheme: str) -> Any:
     """The entry point for a scheme, if a package has one."""
-    if scheme in STORES and not _any_installed():
+    if scheme in STORES and not any_entry_points(_GROUP):
         return None
     from importlib.metadata import entry_points
 
     return next(iter(entry_points(group=_GROUP, name=scheme)), None)
-
-
-def _any_installed() -> bool:
-    """Whether any package registers a source, at a tenth of the cost of `importlib.metadata`."""
-    for folder in sys.path:
-        with suppress(OSError):
-            if _has_entry_points(folder := os.path.abspath(folder), os.stat(folder).st_mtime_ns):
-                return True
-    return False
-
-
-@lru_cache(maxsize=256)
-def _has_entry_points(folder: str, changed_at: int) -> bool:
-    for path in glob.glob(f"{glob.escape(folder)}/*-info/entry_points.txt"):
-        with suppress(OSError), open(path, "rb") as file:
-            if f"[{_GROUP}]".encode() in file.read():
-                return True
-    return False

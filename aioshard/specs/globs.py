@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from aioshard.specs.litter import is_hidden, unwanted_endings
+from aioshard.specs.ignored import is_hidden, unwanted_endings
 
 ANY_DEPTH = "**"
 
@@ -25,7 +25,7 @@ def literal_prefix(text: str) -> str:
 
 @lru_cache(maxsize=1024)
 def component_matcher(pattern: str, *, file: bool) -> Callable[[str], bool]:
-    """A test of one name. It fails for litter that the pattern does not spell out."""
+    """A test of one name. Hidden and index files match only if the pattern spells them out."""
     if not has_wildcard(pattern):
         return lambda name: name == pattern
     # `translate` puts each `*` in an atomic group, so a failing match does not backtrack.

@@ -6,7 +6,8 @@ from typing import Any
 
 from aioshard.errors import CorruptError
 from aioshard.fetch.ranges import Wanted
-from aioshard.formats.base import Damaged, reason_of, unchanged
+from aioshard.formats.base import Format
+from aioshard.formats.frames import Damaged, reason_of
 from aioshard.index.lookup import Read, Share, keep_going, read_all
 from aioshard.index.rows import LineFraming, misfit
 from aioshard.reading.consume.columns import chooser
@@ -25,10 +26,12 @@ class Access:
 
     def row_decoder(self) -> Callable[[bytes], Any] | None:
         """A function from a frame of the main file to its record; `None` if they are equal."""
-        decode, choose = self.layout.framing.format._row_decoder(), self._choose
+        format = self.layout.framing.format
+        decode, choose = format.decode_frames, self._choose
         if choose is not None:
             return lambda frame: choose(decode([frame])[0])
-        return None if decode is unchanged else lambda frame: decode([frame])[0]
+        decodes = type(format).decode_frames is not Format.decode_frames
+        return (lambda frame: decode([frame])[0]) if decodes else None
 
     async def records(self, indices: Iterable[Any], read: Read, share: Share) -> list[Any]:
         """The records at these indices, before `transform`."""
@@ -50,7 +53,7 @@ class Access:
     async def key(self, index: Any, read: Read) -> str:
         """A row's first column. Of a long row, it reads only the start."""
         framing = self.layout.framing
-        if not isinstance(framing, LineFraming) or framing.format.name == "jsonl":
+        if not isinstance(framing, LineFraming) or framing.format.columns_by == "name":
             raise TypeError(f"key needs rows of tab-separated text, not {framing.format.name}")
         [row] = self.layout.stored_rows([index])
         offsets, start, stop = await self.layout.bounds(row, read)
@@ -78,7 +81,7 @@ class Access:
         try:
             if Damaged in set(map(type, frames)):
                 raise next(frame.error for frame in frames if isinstance(frame, Damaged))
-            records = self.layout.framing.decode(frames)
+            records = self.layout.framing.format.decode_frames(frames)
             if self._choose is None or file or whole:
                 return records
             return list(map(self._choose, records))

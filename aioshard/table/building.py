@@ -7,21 +7,21 @@ from typing import Any
 
 from aioshard.arguments import one_of
 from aioshard.errors import SpecError, name_taken
-from aioshard.index.kinds import EVERY_KIND, Kind
+from aioshard.formats.auto import without_indexes
+from aioshard.formats.indexes import IndexKind
+from aioshard.formats.registry import BUILT_IN, index_kinds_of, installed_formats
 from aioshard.index.loading import SCANS_AT_ONCE, scan
 from aioshard.index.sidecars import Finder, IndexPlace
 from aioshard.protocols import AsyncSplitter
 from aioshard.reading.options import check_options
 from aioshard.resolve import check_spec, resolve
+from aioshard.resolve.places import Places
 from aioshard.resources import Resources
 from aioshard.runtime.tasks import map_bounded
 from aioshard.shard import Shard, pinned
 from aioshard.specs.manifest import Spec
 from aioshard.table.opening import framing_of
 from aioshard.table.options import Path
-
-_BY_NAME = {kind.name: kind for kind in EVERY_KIND}
-_BY_NAME["8b"] = _BY_NAME["lineidx.8b"]
 
 
 async def build_index(
@@ -33,18 +33,21 @@ async def build_index(
     format: str | AsyncSplitter[Any],
 ) -> list[str]:
     spec, given = check_spec(spec), check_options({"format": format}).format
-    one_of("kind", kind := kind.lstrip("."), ("auto", *_BY_NAME))
-    place = IndexPlace.by_name(None if target is None else os.fspath(target))
+    kind = "lineidx.8b" if kind.lstrip(".") == "8b" else kind.lstrip(".")
+    if kind not in (names := ["auto", *(each.name for each in index_kinds_of([*BUILT_IN, given]))]):
+        names += [each.name for each in index_kinds_of(installed_formats())]
+        one_of("kind", kind, tuple(dict.fromkeys(names)))
+    where = Places().url(os.fspath(target)) if target else None
 
     async def work() -> list[str]:
         finder = resources.fetcher(Finder)
-        shards = list(dict.fromkeys(await resolve(spec, finder)))
+        shards = list(dict.fromkeys(without_indexes(await resolve(spec, finder), given)))
         framing = await framing_of(finder, shards, given)
+        place = IndexPlace.by_name(where, framing.kinds)
         place.check(shards)
-        if kind != "auto" and _BY_NAME[kind] not in framing.kinds:
+        if not (kinds := [each for each in framing.kinds if kind in ("auto", each.name)]):
             choices = " or ".join(each.name for each in framing.kinds)
             raise SpecError(f"the index of {framing.format.name} is of the kind {choices}")
-        kinds = framing.kinds if kind == "auto" else (_BY_NAME[kind],)
         candidates = [place.candidates(shard, framing.kinds) for shard in shards]
         if not all(set(urls.values()) & set(kinds) for urls in candidates):
             raise SpecError(f"the target's suffix does not go with kind={kind!r}")
@@ -53,7 +56,7 @@ async def build_index(
         written = [url for urls in targets for url in urls]
         _check_targets(finder, written)
 
-        async def build(item: tuple[Shard, dict[str, Kind]]) -> None:
+        async def build(item: tuple[Shard, dict[str, IndexKind]]) -> None:
             shard, urls = item
             starts = await scan(finder, framing.format, pinned(shard))
             for url, each in urls.items():
@@ -67,8 +70,11 @@ async def build_index(
 
 
 def _targets(
-    candidates: dict[str, Kind], kinds: Sequence[Kind], existing: Container[str], overwrite: bool
-) -> dict[str, Kind]:
+    candidates: dict[str, IndexKind],
+    kinds: Sequence[IndexKind],
+    existing: Container[str],
+    overwrite: bool,
+) -> dict[str, IndexKind]:
     present = {url: kind for url, kind in candidates.items() if url in existing}
     taken = [url for url, kind in present.items() if kind in kinds]
     if taken and not overwrite:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from aioshard.errors import CorruptError, NotFoundError
-from aioshard.formats.auto import Unnamed, detect_format
+from aioshard.formats.auto import AutoFormat, detect_format, format_by_signature, without_indexes
 from aioshard.formats.base import Format
-from aioshard.index.kinds import beside, extension_of
+from aioshard.index.files import beside, extension_of
 from aioshard.index.loading import (
     HEAD_SIZE,
     SCANS_AT_ONCE,
@@ -17,8 +17,6 @@ from aioshard.index.loading import (
 from aioshard.index.offsets import Offsets
 from aioshard.index.rows import Framing, framing_for
 from aioshard.index.sidecars import Finder, Found, IndexPlace, find_indexes
-from aioshard.protocols import AsyncSplitter
-from aioshard.reading.produce.foreign import built_in
 from aioshard.resolve import resolve
 from aioshard.resolve.places import Places
 from aioshard.runtime.tasks import map_bounded
@@ -31,23 +29,22 @@ from aioshard.table.selecting import select
 from aioshard.urls import redact, split_query
 
 
-async def framing_of(
-    finder: Finder, shards: list[Shard], given: AsyncSplitter[Any] | None
-) -> Framing:
+async def framing_of(finder: Finder, shards: list[Shard], given: Format[Any] | None) -> Framing:
     for shard in shards:
         check_seekable(shard)
-    known: Format[Any] | None = built_in(given) if given else detect_format(shards)
-    if isinstance(known, Unnamed):
+    found = given or detect_format(shards)
+    if isinstance(found, AutoFormat):
         first = next((shard for shard in shards if shard.size), None)
-        known = known.format_of(await finder.read_range(first, 0, HEAD_SIZE) if first else b"")
-    return framing_for(known)
+        found = format_by_signature(await finder.read_range(first, 0, HEAD_SIZE) if first else b"")
+    return framing_for(found)
 
 
 async def open_layout(finder: Finder, spec: Spec, settings: TableSettings) -> Layout:
     list_url = None if (name := settings.linelist) is None or name == "auto" else Places().url(name)
-    shards = _without_sidecars(await resolve(spec, finder), settings.companions, list_url)
+    shards = without_indexes(await resolve(spec, finder), settings.reading.format)
+    shards = _without_sidecars(shards, settings.companions, list_url)
     framing = await framing_of(finder, shards, settings.reading.format)
-    place = await _index_place(finder, settings.index)
+    place = await _index_place(finder, settings.index, framing)
     place.check(shards)
     companion_urls = [
         [_companion(shard.url, name) for shard in shards] for name in settings.companions
@@ -107,11 +104,11 @@ def _found_companion(found: dict[str, Shard], url: str, main: Shard) -> Shard:
     )
 
 
-async def _index_place(finder: Finder, index: str | None) -> IndexPlace:
+async def _index_place(finder: Finder, index: str | None, framing: Framing) -> IndexPlace:
     if index is None or split_query(index)[0].endswith("/"):
         return IndexPlace(index, is_file=False)
     url = Places().url(index)
-    place = IndexPlace.by_name(url)
+    place = IndexPlace.by_name(url, framing.kinds)
     return place if place.is_file else IndexPlace(url, is_file=bool(await finder.find([url])))
 
 

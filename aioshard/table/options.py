@@ -10,7 +10,6 @@ from aioshard.index.rows import framing_for
 from aioshard.protocols import AsyncSplitter
 from aioshard.reading.consume.columns import chooser
 from aioshard.reading.options import Column, ReadOptions, Settings, check_options
-from aioshard.reading.produce.foreign import built_in
 
 Path = str | os.PathLike[str]
 
@@ -59,7 +58,7 @@ def check_table_options(options: TableOptions) -> TableSettings:
     }
     reading = check_options(shared)
     if reading.format is not None:
-        framing_for(built_in(reading.format))
+        framing_for(reading.format)
         chooser(reading.format, reading.columns)
     missing_index = options.get("missing_index", "build")
     one_of("missing_index", missing_index, ("build", "error"))

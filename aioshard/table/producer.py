@@ -11,7 +11,7 @@ from aioshard.arguments import MIB
 from aioshard.errors import UnavailableError
 from aioshard.fetch import Fetcher
 from aioshard.fetch.ranges import RangeReader
-from aioshard.formats.base import Decode
+from aioshard.formats.frames import Decode
 from aioshard.plan.assignment import Even
 from aioshard.plan.progress import Cursor, Progress
 from aioshard.plan.rows import RowSchedule, advanced

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from aioshard.errors import SpecError
-from aioshard.index.kinds import beside
+from aioshard.index.files import beside
 from aioshard.index.selection import by_class, check_classes, parse_classes, parse_line_list
 from aioshard.table.layout import Layout
 from aioshard.table.options import TableSettings

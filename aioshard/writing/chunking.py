@@ -13,7 +13,6 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from aioshard.arguments import KIB, MIB
-from aioshard.formats.encoders import encoder_for
 from aioshard.writing.target import Target
 
 _SMALLEST_CHUNK = 4 * KIB
@@ -59,7 +58,7 @@ class _OpenShard:
 class Chunker:
     def __init__(self, target: Target, memory: int) -> None:
         self._target = target
-        self._encoder = encoder_for(target.format, target.names.url(0), target.codec is not None)
+        self._encoder = target.encoder
         self._shards = [_OpenShard(number) for number in range(len(target.names.fixed) or 1)]
         self._records = self._chunks = 0
         self._is_finished = False
@@ -72,19 +71,19 @@ class Chunker:
         shard = self._shards[slot := records % len(self._shards)]
         data = encoder.encode(record)
         size, limit = shard.size + len(data), self._target.max_size
-        if not shard.size or (limit and size + len(encoder.after) > limit):
+        if not shard.size or (limit and size + len(encoder.footer) > limit):
             self._add_first(slot, record, data, records, chunks)
             shard = self._shards[slot]
         else:
-            previous, parts = encoder.follows(record, shard.previous), shard.parts
-            if shard.size < encoder.head_size:
-                encoder.check_head(b"".join([shard.before, *parts, data[: encoder.head_size]]))
+            previous, parts = encoder.check_sequence(record, shard.previous), shard.parts
+            if shard.size < (head_size := self._target.head_size):
+                self._target.check_head(b"".join([shard.before, *parts, data[:head_size]]))
             end, new, count = len(parts), (data,), records + 1
             if records != self._records or chunks != self._chunks:
                 raise _reentered()
             parts[end:], shard.size, shard.previous, self._records = new, size, previous, count
         held = shard.size - shard.offset + _RECORD_OVERHEAD * len(shard.parts)
-        if held >= self._chunk_size and shard.size >= encoder.head_size:
+        if held >= self._chunk_size and shard.size >= self._target.head_size:
             self._queue_chunk(slot, last=False)
 
     def add_until_ready(self, records: Iterator[Any]) -> bool:
@@ -101,14 +100,15 @@ class Chunker:
             if not shard.size:
                 if shard.number > slot:  # A numbered shard whose first record was interrupted.
                     continue
-                shard.before = self._encoder.when_empty
+                shard.before = self._encoder.header
                 shard.size = len(shard.before)
             self._queue_chunk(slot, last=True)
 
     def _add_first(self, slot: int, record: Any, data: bytes, records: int, chunks: int) -> None:
         """Begin a shard with this record, after ending the one that is too full for it."""
-        previous = self._encoder.follows(record, None)
-        before, data = self._encoder.as_first(record, data)
+        previous = self._encoder.check_sequence(record, None)
+        before, data = self._encoder.encode_first(record, data)
+        self._target.check_head(before + data[:4096])
         if self._shards[slot].size and chunks == self._chunks:
             self._queue_chunk(slot, last=True)
             chunks += 1
@@ -121,7 +121,7 @@ class Chunker:
 
     def _queue_chunk(self, slot: int, *, last: bool) -> None:
         records, chunks, shard = self._records, self._chunks, self._shards[slot]
-        after, count = self._encoder.after if last else b"", shard.earlier + len(shard.parts)
+        after, count = self._encoder.footer if last else b"", shard.earlier + len(shard.parts)
         starts = array("Q")
         if self._target.index is not None and shard.parts:
             first = shard.offset + len(shard.before)

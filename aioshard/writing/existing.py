@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from aioshard.errors import name_taken
-from aioshard.index.kinds import Kind, beside
+from aioshard.formats.indexes import IndexKind
+from aioshard.index.files import beside
 from aioshard.index.sidecars import BESIDE, Finder
 from aioshard.resolve.listing import common_prefix
 from aioshard.shard import Directory, Shard
-from aioshard.specs.litter import is_data
+from aioshard.specs.ignored import is_data
 from aioshard.specs.origins import is_local
 from aioshard.urls import base_name, split_query
 from aioshard.writing.target import Target, indexable
@@ -20,7 +21,7 @@ class ExistingFiles:
     other_stems: set[str]
     """Of other data files. If `a.tsv` exists, a writer of `a.txt` must leave `a.lineidx` alone."""
 
-    def index_of(self, url: str, kind: Kind) -> str:
+    def index_of(self, url: str, kind: IndexKind) -> str:
         return beside(url, kind.suffixes[0], keep_extension=beside(url, "") in self.other_stems)
 
     def stale_indexes(self, url: str) -> list[str]:
@@ -48,9 +49,9 @@ async def find_existing(finder: Finder, target: Target) -> ExistingFiles:
     folders = [e.url.rstrip("/") for e in entries if isinstance(e, Directory) and is_local(e.url)]
     if taken := list(filter(is_ours, [*folders, *([] if target.overwrite else found)])):
         raise name_taken(min(taken))
-    others = (
-        url for url in found if not is_ours(url) and is_data(base_name(url)) and indexable(url)
-    )
+    own_indexes = tuple(suffix for kind in target.stale_kinds for suffix in kind.suffixes)
+    data = (url for url in found if is_data(base_name(url)) and not url.endswith(own_indexes))
+    others = (url for url in data if not is_ours(url) and indexable(url))
     other_stems = {beside(url, "") for url in others}
     if len(first) > 1 and stems[0] == stems[1]:  # The number is in the extension.
         other_stems.add(beside(first[0], ""))

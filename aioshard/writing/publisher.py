@@ -7,7 +7,6 @@ from collections.abc import Awaitable
 from functools import partial
 
 from aioshard.formats.compressors import STATE_SIZES
-from aioshard.formats.tar import Tar
 from aioshard.index.sidecars import Finder
 from aioshard.resources import Resources
 from aioshard.runtime.signals import call_from_anywhere
@@ -136,10 +135,10 @@ class Publisher:
     def _new_shard(self, number: int) -> _PendingShard:
         target, threads = self._target, self._resources.threads.io
         spool, raw = (Spool(self._folder, f"{number}{part}", threads) for part in ("", ".raw"))
-        # Each open shard's compressor takes memory. Streaming tar readers need a single member.
+        # Each open shard's compressor takes memory.
         count = len(target.names.fixed)
         too_large = count * STATE_SIZES.get(target.codec or "", 0) > self._memory.size // 4
-        in_members = too_large and count > 1 and not isinstance(target.format, Tar)
+        in_members = too_large and count > 1 and not target.encoder.single_stream
         url = target.names.url(number)
         output = ShardOutput(url, target.codec, spool, raw if in_members else None, self._context)
         self._pending[number] = shard = _PendingShard(output)

@@ -4,19 +4,20 @@ import os
 import re
 import string
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypedDict
 
 from aioshard.arguments import Size, byte_size, one_of
 from aioshard.errors import SpecError
-from aioshard.formats.auto import Unnamed, detect_format
+from aioshard.formats.auto import AutoFormat, detect_format, format_by_signature
 from aioshard.formats.base import Format
-from aioshard.formats.columnar.known import ColumnarFormat
-from aioshard.formats.compression import codec_by_name
+from aioshard.formats.compression import codec_by_name, detect_codec
 from aioshard.formats.compressors import COMPRESSORS
-from aioshard.formats.registry import format_named
-from aioshard.index.kinds import KINDS, Kind
+from aioshard.formats.encoder import CheckHead, Encoder
+from aioshard.formats.indexes import IndexKind
+from aioshard.formats.registry import BUILT_IN, check_format
+from aioshard.formats.unsupported import has_unsupported_signature
 from aioshard.protocols import AsyncSplitter
-from aioshard.reading.produce.foreign import built_in
 from aioshard.resolve.places import Places
 from aioshard.shard import Shard
 from aioshard.specs import expand, parse
@@ -37,7 +38,7 @@ class WriteOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Names:
-    """A fixed list of URLs, or a number between two texts."""
+    """The shards' URLs: a fixed list, or a formatted `number` between `before` and `after`."""
 
     fixed: tuple[str, ...] = ()
     before: str = ""
@@ -59,9 +60,13 @@ class Target:
     names: Names
     format: Format[Any] | None
     """`None` is `raw`."""
+    encoder: Encoder
+    check_head: CheckHead
+    head_size: int
+    """Short first records are checked together, until the shard has this many bytes."""
     codec: str | None
-    index: Kind | None
-    stale_kinds: tuple[Kind, ...]
+    index: IndexKind | None
+    stale_kinds: tuple[IndexKind, ...]
     """The kinds of index that an earlier file of the same name may have left."""
     max_size: int | None
     overwrite: bool
@@ -79,11 +84,44 @@ def check_target(spec: Name, options: WriteOptions) -> Target:
         names = Names((_file_url(spec.url),))
     else:
         raise ValueError("a Shard names one file, so it cannot go with max_size")
-    known = _format(options.get("format", "auto"), url := names.url(0))
+    format = _format(options.get("format", "auto"), url := names.url(0))
     codec = _codec(options.get("compression", "auto"), url)
-    kinds = () if codec_by_name(url) else KINDS.get((known or _by_name(url)).name, ())
-    index = _index(options.get("index", False), kinds if known and not codec else ())
-    return Target(names, known, codec, index, kinds, max_size, bool(overwrite))
+    kinds = () if codec_by_name(url) else _index_kinds(format or _by_name(url))
+    index = _index(options.get("index", False), kinds if format and not codec else ())
+    name, is_text = (format.name, format.is_text) if format else ("raw", False)
+    sniffed = name == AutoFormat.name and isinstance(_by_name(url), AutoFormat)
+    check_head = partial(_check_head, format, url, codec is not None, sniffed)
+    if (encoder := format.make_encoder(url, check_head) if format else Encoder()) is None:
+        raise SpecError(f"{name} cannot be written; pass bytes with format='raw'")
+    head_size = 512 if sniffed else 16 if is_text else 0  # Tar's signature is the longest.
+    return Target(
+        names,
+        format,
+        encoder,
+        check_head,
+        head_size,
+        codec,
+        index,
+        kinds,
+        max_size,
+        bool(overwrite),
+    )
+
+
+def _check_head(
+    format: Format[Any] | None, url: str, compressed: bool, sniffed: bool, head: bytes
+) -> None:
+    """`sniffed` says that the name gives no format, so a reader will look for any signature."""
+    if format is None or format.has_signature(head):
+        return
+    if not compressed and detect_codec(url, head) is not None:
+        raise ValueError("a shard that starts with this record would be taken for compressed")
+    if (format.is_text and has_unsupported_signature(head)) or (
+        sniffed and format_by_signature(head).name != format.name
+    ):
+        raise ValueError(
+            "with this record, the start of the shard would be taken for a binary format"
+        )
 
 
 def _file_url(spec: str) -> str:
@@ -120,27 +158,31 @@ def _names(spec: str, *, numbered: bool) -> Names:
 
 
 def indexable(url: str) -> bool:
-    return codec_by_name(url) is None and _by_name(url).name in KINDS
+    return codec_by_name(url) is None and bool(_index_kinds(_by_name(url)))
 
 
-def _by_name(url: str) -> Format[Any]:
+def _index_kinds(format: Format[Any] | None) -> tuple[IndexKind, ...]:
+    return format.index_kinds if format else ()
+
+
+def _by_name(url: str) -> Format[Any] | None:
+    """`None` for the suffix of a format that aioshard does not read."""
     try:
-        found = detect_format([Shard(url)])
+        return detect_format([Shard(url)])
     except SpecError:
-        return format_named("whole")
-    return format_named("text") if isinstance(found, Unnamed) else found
+        return None
 
 
 def _format(given: str | AsyncSplitter[Any], url: str) -> Format[Any] | None:
+    if given == "auto":
+        if (found := _by_name(url)) is None:
+            raise SpecError("this format cannot be written; pass bytes with format='raw'", url=url)
+        return check_format(found.name) if isinstance(found, AutoFormat) else found
     if given == "raw":
         return None
-    if given == "auto":
-        if (found := _by_name(url)).name == "whole" or isinstance(found, ColumnarFormat):
-            raise SpecError("this format cannot be written; pass bytes with format='raw'", url=url)
-        return found
-    if (known := format_named(given) if isinstance(given, str) else built_in(given)) is None:
-        raise TypeError(f"format must be 'raw' or a built-in format, not {given!r}")
-    return known
+    if not (format := check_format(given)).has_offsets:
+        raise TypeError(f"format must be 'raw' or a Format, and {format.name} is a plain splitter")
+    return format
 
 
 def _codec(given: str | None, url: str) -> str | None:
@@ -152,10 +194,11 @@ def _codec(given: str | None, url: str) -> str | None:
     return None if given == "none" else given
 
 
-def _index(given: bool | str, kinds: tuple[Kind, ...]) -> Kind | None:
+def _index(given: bool | str, kinds: tuple[IndexKind, ...]) -> IndexKind | None:
     if given is False:
         return None
     if not kinds:
-        raise SpecError(f"index needs shards that are not compressed, in {', '.join(KINDS)}")
+        names = ", ".join(each.name for each in BUILT_IN if each.index_kinds)
+        raise SpecError(f"index needs shards that are not compressed, in a format such as {names}")
     one_of("index", given, (False, True, *(kind.name for kind in kinds)))
     return next((kind for kind in kinds if kind.name == given), kinds[-1])

@@ -66,7 +66,7 @@ def parameters(function):
 
 def signature(function):
     text = str(inspect.Signature(list(parameters(function))))
-    return re.sub(r"<object object at \w+>|Ellipsis", "...", text)
+    return re.sub(r"<(?:object object|function \w+) at \w+>|Ellipsis", "...", text)
 
 
 def describe_function(name, function):

@@ -31,7 +31,7 @@ def decode(data, name=NAME, deletions=None):
     """The file as a table, which is checked against all that its layout promised."""
     layout = layout_of(data, name, deletions)
     names, tables = layout.schema.names, [layout.schema.empty_table()]
-    for number, group in enumerate(layout.groups):
+    for number, group in enumerate(layout.row_groups):
         parts = [data[start:stop] for start, stop in layout.ranges(number, names)]
         table = layout.decode(number, names, parts)
         table.validate(full=True)

@@ -167,7 +167,7 @@ def test_opening_reads_both_ends_at_once_and_more_only_if_it_must():
     columns = [column("c" * 20_000, w.INT)]
     data, asked = carbon_file(columns, [[Chunk([integers(7)])]] * 1000), []
     layout = layout_of(data, asked=asked)
-    assert (layout.schema.names, len(layout.groups), len(asked)) == (["c" * 20_000], 1000, 3)
+    assert (layout.schema.names, len(layout.row_groups), len(asked)) == (["c" * 20_000], 1000, 3)
 
 
 def test_a_file_without_rows():

@@ -3,21 +3,23 @@
 from itertools import chain
 
 from aioshard import AioshardError, Shard
-from aioshard.index import kinds
+from aioshard.formats import RecordIO, Text, TFRecord
+from aioshard.index import files
 from aioshard.index.offsets import PagedOffsets
 from aioshard.index.selection import by_class, parse_classes, parse_line_list
 from tests.fuzz.inputs import choose, numbered
 
 SIZE, ROWS = 1000, 50
 SHARD = Shard("mem://a", size=SIZE)
+BINARY, LINEIDX = Text.index_kinds
 
 
 def text_index(kind, column, width):
     def parse(data):
         try:
-            offsets = list(chain(*kinds.checked_offsets(kind, data, SHARD)))
+            offsets = list(chain(*files.checked_offsets(kind, data, SHARD)))
         except ValueError as error:
-            raise kinds.stale(SHARD, None, str(error)) from None
+            raise files.stale(SHARD, None, str(error)) from None
         assert offsets == sorted(set(offsets))
         assert all(0 <= offset < SIZE for offset in offsets)
         if data.isascii():
@@ -52,10 +54,10 @@ def classes(data):
 
 
 SAMPLES = {
-    text_index(kinds.LINEIDX, 0, 1): [b"0\n10\n25\n", b"\xef\xbb\xbf0\r\n7\r\n\r\n"],
-    text_index(kinds.MXNET, 1, 2): [b"0\t0\n1\t24\n2\t48\n"],
-    text_index(kinds.TFRECORD, 0, 2): [b"0 20\n20 30\n50 950\n"],
-    binary_index: [kinds.BINARY.dump([0, 10, 25], SIZE)],
+    text_index(LINEIDX, 0, 1): [b"0\n10\n25\n", b"\xef\xbb\xbf0\r\n7\r\n\r\n"],
+    text_index(*RecordIO.index_kinds, 1, 2): [b"0\t0\n1\t24\n2\t48\n"],
+    text_index(*TFRecord.index_kinds, 0, 2): [b"0 20\n20 30\n50 950\n"],
+    binary_index: [BINARY.dump([0, 10, 25], SIZE)],
     line_list: [b"3\n1\n49\n", "3\t0\n1\t2\n".encode("utf-16")],
     classes: [b'{"cat": [0, 9], "dog": [10, 49]}'],
 }

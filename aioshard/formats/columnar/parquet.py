@@ -9,15 +9,15 @@ import pyarrow.parquet as pq
 
 from aioshard.arguments import KIB
 from aioshard.errors import CorruptError, SpecError
+from aioshard.formats.columnar.base import Bytes, Layout, LayoutSteps, Range, RowGroup
 from aioshard.formats.columnar.parquet_footer import ELSEWHERE, ENCRYPTED, row_groups
-from aioshard.formats.columnar.shape import Bytes, Group, Layout, Opening, Range
 
 _FIRST_TAIL = 64 * KIB  # Holds the footer of about 500 column chunks.
 _MAGIC, _ENCRYPTED = b"PAR1", b"PARE"
 _TRAILER = 8  # The footer's length, and the magic.
 
 
-def open_layout(url: str, size: int) -> Opening:
+def open_layout(url: str, size: int) -> LayoutSteps:
     if size < len(_MAGIC) + _TRAILER:
         raise CorruptError(f"{size} bytes are too few for a Parquet file; it is cut short", url=url)
     [tail] = yield [(max(0, size - _FIRST_TAIL), size)]
@@ -70,28 +70,28 @@ class _Layout(Layout):
         self._leaves: dict[str, list[int]] = {name: [] for name in self.schema.names}
         for leaf, path in enumerate(reader.column_paths):
             self._leaves[path[0]].append(leaf)
-        self._groups, self._overrun = row_groups(footer)
-        self.groups = groups = list[Group]()
+        self._chunks, self._overrun = row_groups(footer)
+        self.row_groups: list[RowGroup] = []
         offset, leaves = 0, len(reader.column_paths)
-        for rows, weight, starts, _ in self._groups:
+        for rows, weight, starts, _ in self._chunks:
             if len(starts) != leaves or (rows and not leaves):
                 raise ValueError("a row group does not fit the schema")
             if rows:
                 offset = max(offset, min(data_end, next((at for at in starts if at > 0), 0)))
-            groups.append(Group(offset, rows, weight))
+            self.row_groups.append(RowGroup(offset, rows, weight))
 
-    def ranges(self, group: int, names: Sequence[str]) -> list[Range]:
-        _, _, starts, sizes = self._groups[group]
+    def ranges(self, row_group: int, names: Sequence[str]) -> list[Range]:
+        _, _, starts, sizes = self._chunks[row_group]
         return [self._checked(starts[leaf], sizes[leaf]) for leaf in self._leaves_of(names)]
 
-    def decode(self, group: int, names: Sequence[str], data: Sequence[Bytes]) -> pa.Table:
-        offset, rows, _ = self.groups[group]
-        starts = [start for start, _ in self.ranges(group, names)]
+    def decode(self, row_group: int, names: Sequence[str], data: Sequence[Bytes]) -> pa.Table:
+        offset, rows, _ = self.row_groups[row_group]
+        starts = [start for start, _ in self.ranges(row_group, names)]
         with _decoding(self._url, offset):
-            file = pa.PythonFile(_Patches(starts, data, self._data_end), "r")
+            file = pa.PythonFile(_SparseFile(starts, data, self._data_end), "r")
             # On pyarrow's own threads, reading a Python object can hang the interpreter's exit.
             table = self._reader(file).read_row_group(
-                group, column_indices=self._leaves_of(names), use_threads=False
+                row_group, column_indices=self._leaves_of(names), use_threads=False
             )
             if table.num_rows != rows:
                 raise ValueError(f"a row group has {table.num_rows} of its {rows} rows")
@@ -126,13 +126,13 @@ class _Layout(Layout):
         return start, min(self._data_end, start + size + self._overrun)
 
 
-class _Patches:
+class _SparseFile:
     """A file of which only some ranges are known. Reading any other byte is an error."""
 
     closed = False
 
     def __init__(self, starts: Sequence[int], data: Sequence[Bytes], size: int) -> None:
-        self._patches = sorted(zip(starts, data, strict=True), key=lambda patch: patch[0])
+        self._parts = sorted(zip(starts, data, strict=True), key=lambda each: each[0])
         self._size = size
         self._position = 0
 
@@ -144,8 +144,8 @@ class _Patches:
         return self._position
 
     def read_buffer(self, count: int) -> pa.Buffer:
-        place = bisect_right(self._patches, self._position, key=lambda patch: patch[0])
-        start, data = self._patches[max(0, place - 1)]
+        place = bisect_right(self._parts, self._position, key=lambda each: each[0])
+        start, data = self._parts[max(0, place - 1)]
         part = memoryview(data)[self._position - start :][:count]
         if not place or len(part) < count:
             raise ValueError("a column lies outside its own range")

@@ -4,25 +4,24 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from aioshard.formats.base import Format
 from aioshard.formats.selection import matching
-from aioshard.protocols import AsyncSplitter
 from aioshard.reading.options import Column
-from aioshard.reading.produce.foreign import built_in
 
 Choose = Callable[[Any], Any]
 """A `ValueError` says that the record has no such columns."""
 
 
-def chooser(splitter: AsyncSplitter[Any], columns: tuple[Column, ...] | None) -> Choose | None:
+def chooser(format: Format[Any], columns: tuple[Column, ...] | None) -> Choose | None:
     if columns is None:
         return None
     positions = [column for column in columns if isinstance(column, int)]
     if 0 < len(positions) < len(columns):
         raise TypeError("columns must be all names or all positions")
     kind = "position" if positions else "name"
-    if (known := built_in(splitter)) is not None and known._columns_by != kind:
-        how = f"chooses columns by {known._columns_by}" if known._columns_by else "has no columns"
-        raise ValueError(f"the format {known.name} {how}")
+    if format.columns_by not in (kind, "either"):
+        how = f"chooses columns by {format.columns_by}" if format.columns_by else "has no columns"
+        raise ValueError(f"the format {format.name} {how}")
     return _by_position(positions) if positions else _by_name(columns)
 
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from aioshard.batching import View
 from aioshard.errors import CorruptError, SpecError
-from aioshard.formats.base import Damaged, reason_of
+from aioshard.formats.frames import Damaged, reason_of
 from aioshard.reading.blocks import ArrowBlock, Block
 from aioshard.reading.consume.arrow_rows import ArrowRows
 from aioshard.reading.consume.columns import Choose

@@ -1,4 +1,4 @@
-"""A stream's bytes with its compression undone, off the event loop."""
+"""Decompresses a stream's chunks on a worker thread."""
 
 import asyncio
 from collections import deque
@@ -13,17 +13,18 @@ from aioshard.runtime.threads import Threads
 
 class Chunks(Protocol):
     def read_ready(self) -> bytes:
-        """The next chunk if it is at hand, or else nothing."""
+        """The next chunk if it has arrived, or else `b""`."""
 
     async def read(self) -> bytes:
-        """The next chunk, or nothing at the end."""
+        """The next chunk, or `b""` at the end."""
 
 
 class Inflated:
+    """Chunks of about `stride()` bytes. Without a stream, the inflater has all its input."""
+
     def __init__(
         self, stream: Chunks | None, inflater: Inflater, threads: Threads, stride: Callable[[], int]
     ) -> None:
-        """Without a stream, the inflater has been fed everything."""
         self._stream = stream
         self._inflater = inflater
         self._threads = threads
@@ -47,7 +48,7 @@ class Inflated:
             job, self._job = self._job, None
             self._output += job.result() if job.done() else await asyncio.wrap_future(job)
             if not inflater.finished:
-                self.start()  # It works while this output is cut and decoded.
+                self.start()  # The thread works on while this output is parsed and decoded.
         return self.read_ready()
 
     def start(self) -> None:

@@ -1,4 +1,4 @@
-"""Looks at the first bytes of shards, apart from the stream that reads them."""
+"""Shards' heads, which are their first bytes, and the compression and columns that they show."""
 
 import asyncio
 from collections import OrderedDict
@@ -13,7 +13,6 @@ from aioshard.fetch.stream import Stream
 from aioshard.formats.base import Format
 from aioshard.formats.compression import CODECS, Codec, codec_by_name, detect_codec
 from aioshard.formats.inflate import Inflater
-from aioshard.formats.lines import has_line_head
 from aioshard.protocols import SplitContext
 from aioshard.reading.options import Settings
 from aioshard.reading.produce.decompressing import Chunks, Inflated, read_head
@@ -24,16 +23,16 @@ from aioshard.urls import redact
 
 _FIRST_READ = 4 * KIB
 _HEADS_KEPT = 4096
-_MOST_LOOKS = 16  # For a header, past shards that prove to be empty.
+_MOST_LOOKS = 16  # Shards to try for a header, since the first ones may be empty.
 
 
 def can_look_at(shard: Shard) -> bool:
-    """A pipe has no size, and gives its bytes only once."""
+    """Whether its head can be fetched separately. A pipe has no size, and can be read only once."""
     return bool(shard.size)
 
 
 class _Ranges:
-    """A shard's start, in ever larger requests."""
+    """Reads a shard from its start, in ever larger requests."""
 
     def __init__(self, fetcher: Fetcher, shard: Shard) -> None:
         self._fetcher = fetcher
@@ -56,17 +55,17 @@ class _Early(NamedTuple):
 
 
 class Heads:
-    """What a shard's first bytes say about its compression, for one format and its options."""
+    """Fetches heads and detects compression, for one reader."""
 
     def __init__(
         self,
-        known: Format[Any] | None,
+        format: Format[Any],
         settings: Settings,
         fetcher: Fetcher,
         tasks: Tasks,
         threads: Threads,
     ) -> None:
-        self._format = known
+        self._format = format
         self._compression = settings.compression
         self._steady = settings.skips
         self._fetcher = fetcher
@@ -74,7 +73,7 @@ class Heads:
         self._threads = threads
         self._stored: OrderedDict[str, asyncio.Task[bytes]] = OrderedDict()
         self.met_compression = False
-        self._is_enough = known._has_head if known else has_line_head
+        self._is_enough = format.has_head
 
     def seems_plain(self, shard: Shard) -> bool:
         if self._compression == "auto":
@@ -86,7 +85,7 @@ class Heads:
             return None
         if self._compression != "auto":
             return CODECS[self._compression]
-        if self._format is not None and self._format._recognises(head):
+        if self._format.has_signature(head):
             return None
         return detect_codec(shard.url, head)
 
@@ -112,7 +111,7 @@ class Heads:
             stream.early = _Early(Inflated(None, inflater, self._threads, lambda: limit), codec)
             stream.early.inflated.start()
 
-    async def unpack(
+    async def decompress(
         self, shard: Shard, stored: Chunks, stride: Callable[[], int]
     ) -> tuple[bytes, Chunks, Codec | None]:
         """The decompressed head, the rest after it, and the codec."""
@@ -131,41 +130,43 @@ class Heads:
         return await read_head(rest, self._is_enough), rest, codec
 
     async def unpacked(self, shard: Shard) -> bytes:
-        """Nothing if the shard is damaged, which is for whoever reads it to report."""
+        """The decompressed head. It is empty for a damaged shard, whose reader will report that."""
         try:
-            return (await self.unpack(shard, _Ranges(self._fetcher, shard), lambda: _FIRST_READ))[0]
+            return (
+                await self.decompress(shard, _Ranges(self._fetcher, shard), lambda: _FIRST_READ)
+            )[0]
         except CorruptError:
             return b""
 
 
 class Headers:
-    """Holds each shard's header against the first shard's, so that every rank objects alike."""
+    """Compares each shard's columns with the first shard's, so all ranks raise the same error."""
 
     def __init__(
         self,
-        known: Format[Any],
+        format: Format[Any],
         settings: Settings,
         shards: Sequence[Shard],
         heads: Heads,
         tasks: Tasks,
     ) -> None:
-        self._format = known
+        self._format = format
         self._wanted = [column for column in settings.columns or () if isinstance(column, str)]
-        self._model: tuple[Shard, tuple[str, ...]] | None = None
+        self._first: tuple[Shard, tuple[str, ...]] | None = None
         firsts = list(islice(filter(can_look_at, shards), _MOST_LOOKS))
         contexts = [SplitContext(shard, settings.max_record) for shard in firsts]
         self._looking = tasks.spawn(self._look(contexts, heads)) if len(shards) > 1 else None
 
     async def check(self, context: SplitContext, head: bytes) -> None:
-        if (header := self._format._header(context, head)) is None:
+        if (header := self._format.column_names(context, head)) is None:
             return
         if self._looking:
             await asyncio.wait([self._looking])
-        shard, model = self._model = self._model or (context.shard, header)
-        if header != model:
+        shard, expected = self._first = self._first or (context.shard, header)
+        if header != expected:
             raise CorruptError(
-                f"its header {list(header)} differs from {list(model)} in {redact(shard.url)}; if "
-                "the files have no header, pass format=Csv(header=False, names=[...])",
+                f"its header {list(header)} differs from {list(expected)} in {redact(shard.url)}; "
+                "if CSV files have no header, pass format=Csv(header=False, names=[...])",
                 url=context.shard.url,
                 offset=0,
             )
@@ -176,8 +177,8 @@ class Headers:
             )
 
     async def _look(self, contexts: list[SplitContext], heads: Heads) -> None:
-        """If this fails, the first header that is read serves instead."""
+        """Find the first shard's header. If this fails, the first that is read serves instead."""
         for context in contexts:
-            if header := self._format._header(context, await heads.unpacked(context.shard)):
-                self._model = context.shard, header
+            if header := self._format.column_names(context, await heads.unpacked(context.shard)):
+                self._first = context.shard, header
                 return

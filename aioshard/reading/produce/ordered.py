@@ -5,7 +5,7 @@ from itertools import islice
 
 from aioshard.arguments import KIB, MIB
 from aioshard.fetch.stream import Stream
-from aioshard.formats.base import BLOCK_SIZE, Frames
+from aioshard.formats.frames import BLOCK_SIZE, Frames
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import SmallShards, Step
 from aioshard.reading.blocks import Block

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from aioshard.batching import Origin, Undecoded, View
-from aioshard.formats.base import Damaged, Decode, Frames
+from aioshard.formats.frames import Damaged, Decode, Frames
 from aioshard.plan.progress import Cursor, Mark, Progress
 from aioshard.plan.schedule import Schedule, Step
 from aioshard.reading.blocks import Block
@@ -53,7 +53,7 @@ class OrderedBlock(Block):
     def owed(self) -> range:
         """Which of the parsed frames this rank delivers. Safe to repeat after Ctrl-C."""
         if self._owed is None:
-            total = len(self.parsed.cut())
+            total = len(self.parsed.frames())
             if self._slot < 0:
                 self._slot = self.ordered.next_slot
             self.ordered.next_slot = self._slot + total
@@ -64,7 +64,7 @@ class OrderedBlock(Block):
         return len(self.owed())
 
     def frames(self, low: int, high: int) -> list[Any]:
-        places, frames = self.owed()[low:high], self.parsed.cut()
+        places, frames = self.owed()[low:high], self.parsed.frames()
         if len(places) == len(frames):
             return frames
         return frames[places.start : places.stop : places.step]
@@ -74,7 +74,7 @@ class OrderedBlock(Block):
 
     def undecoded(self, index: int, view: View) -> Undecoded:
         ordered, parsed, place = self.ordered, self.parsed, self.owed()[index]
-        data = parsed.stored(place) if view == "stored" else parsed.bare(place)
+        data = parsed.stored(place) if view == "stored" else parsed.unframed(place)
         if not isinstance(data, bytes):
             raise TypeError(
                 f"a payload needs a splitter that gives bytes, not {type(data).__name__}"
@@ -96,12 +96,12 @@ class OrderedBlock(Block):
             return self.step.rest  # Only a block that ends its step is asked about no frames.
         ordered, parsed, cursor = self.ordered, self.parsed, self.step.cursor
         place = self.owed()[delivered - 1]
-        lost_rest = isinstance(frame := parsed.cut()[place], Damaged) and frame.is_last
+        lost_rest = isinstance(frame := parsed.frames()[place], Damaged) and frame.is_last
         if lost_rest or (self.ends_step and delivered == self.count()):
             return self.step.rest
         slot, offset = self._slot + place, None
         if ordered.has_offsets:
-            last = place + 1 == len(parsed.cut())
+            last = place + 1 == len(parsed.frames())
             offset = parsed.end if last else parsed.starts()[place + 1]
         marks = (Mark(offset, ordered.number_of(slot + 1)),)
         step = ordered.schedule.narrowed(self.step, offset if ordered.reading.divided else None)

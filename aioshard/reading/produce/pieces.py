@@ -1,7 +1,6 @@
 """Reading one piece from a mark: which bytes to fetch, and the frames that they give."""
 
 import asyncio
-import traceback
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -10,30 +9,26 @@ from typing import Any
 from aioshard.arguments import KIB, MIB
 from aioshard.errors import AioshardError, CorruptError, StateError, UnavailableError
 from aioshard.fetch.stream import Span, Stream
-from aioshard.formats.auto import Unnamed
-from aioshard.formats.base import Damaged, Extent, Frames, Tail, unchanged
+from aioshard.formats.base import Format, parse_bytes
 from aioshard.formats.compression import Codec
-from aioshard.formats.encodings import TextFormat
-from aioshard.formats.strangers import refuse_by_signature
+from aioshard.formats.frames import WHOLE_SHARD, Damaged, Extent, Frames, Tail
 from aioshard.formats.suffixes import one_of_each_ending
+from aioshard.formats.unsupported import refuse_by_signature
 from aioshard.plan.pieces import PIECE_SIZE, Piece
 from aioshard.plan.progress import Mark
-from aioshard.protocols import AsyncSplitter, SplitContext
+from aioshard.protocols import SplitContext
 from aioshard.reading.options import Settings
 from aioshard.reading.produce.decompressing import Chunks
-from aioshard.reading.produce.foreign import Foreign, built_in
 from aioshard.reading.produce.heads import Headers, Heads
 from aioshard.shard import Shard, pinned
 
-# Bytes fetched beyond a piece for its last line. They grow to fit the data's lines.
+# Bytes fetched beyond a piece's end for its last record. The number grows to fit the data.
 _FIRST_OVERRUN = 32 * KIB
 _LONGEST_OVERRUN = 4 * MIB
 
-_WHOLE = Extent()
-
 
 class PieceReading:
-    """One piece on its way. `divided` says whether its shard proved to be cut as planned."""
+    """One piece being read. `divided` turns false if its shard proves not to be divisible."""
 
     __slots__ = ("divided", "extent", "head", "mark", "piece", "span")
 
@@ -47,45 +42,45 @@ class PieceReading:
 
 
 def whole_reading(piece: Piece) -> PieceReading:
-    return PieceReading(piece, Mark(None, 0), _WHOLE, (piece.shard, 0, None))
+    return PieceReading(piece, Mark(None, 0), WHOLE_SHARD, (piece.shard, 0, None))
 
 
 class PieceReader:
+    """Turns one reader's pieces into frames."""
+
     def __init__(
         self,
-        splitter: AsyncSplitter[Any],
+        format: Format[Any],
         settings: Settings,
         heads: Heads,
         headers: Headers | None,
         skip: Callable[[CorruptError], None] | None,
     ) -> None:
-        self._format = built_in(splitter)
-        self._foreign = Foreign(splitter, weighs=settings.order.shuffle)
-        self._is_text = isinstance(self._format, TextFormat | Unnamed)
+        self._format = format
         self._settings = settings
         self.heads = heads
         self._headers = headers
         self._skip = skip
-        self.cuts_at_once = bool(self._format) and not (headers or skip or settings.order.even)
+        self.cuts_at_once = format.has_offsets and not (headers or skip or settings.order.even)
         self._pinned: dict[str, Shard] = {}
         self._overrun = _FIRST_OVERRUN
-        self.has_offsets = self._format is not None
+        self.has_offsets = format.has_offsets
 
     def divisibility(self, shards: Sequence[Shard]) -> Callable[[Shard], bool]:
-        """Tells from a shard's name whether to cut it into byte ranges."""
+        """A function that tells from a shard's name whether to divide it into pieces."""
         # `even` has counts for whole shards only.
-        if self._format is None or not self._format._in_ranges or self._settings.order.even:
+        if not self._format.divisible or self._settings.order.even:
             return lambda shard: False
         plain = self.heads.seems_plain
-        is_asked = any((shard.size or 0) > PIECE_SIZE for shard in shards)
+        any_large = any((shard.size or 0) > PIECE_SIZE for shard in shards)
         return (
             (lambda shard: True)
-            if is_asked and all(map(plain, one_of_each_ending(shards)))
+            if any_large and all(map(plain, one_of_each_ending(shards)))
             else plain
         )
 
     def prepare(self, piece: Piece, mark: Mark) -> PieceReading:
-        """Say which bytes to fetch. Entering a shard midway also takes a look at its head."""
+        """Work out which bytes to fetch. To start in mid-shard, it also fetches the head."""
         shard = self.pin(piece.shard)
         if shard.size is not None and (mark.offset or 0) > shard.size:
             # The store decompressed it in transit, so it is longer than listed.
@@ -95,11 +90,9 @@ class PieceReader:
         else:
             extent = Extent(piece.start, piece.stop, exact=not piece.start)
         until = None if piece.stop is None else piece.stop + self._overrun
-        reading = PieceReading(
-            piece, mark, extent, (shard, extent.start - (not extent.exact), until)
-        )
+        reading = PieceReading(piece, mark, extent, (shard, extent.first_byte, until))
         if extent.start and piece.shard.size is None:
-            reading.extent, reading.span = Extent(), (shard, 0, None)
+            reading.extent, reading.span = WHOLE_SHARD, (shard, 0, None)
         elif extent.start:
             reading.head = self.heads.stored(shard)
         return reading
@@ -107,52 +100,48 @@ class PieceReader:
     def frames(
         self, reading: PieceReading, stream: Stream, stride: Callable[[], int]
     ) -> AsyncGenerator[Frames, None]:
-        """If the reader skips, a fault that ends the piece is its last frame."""
+        """The piece's frames. If the reader skips errors, a fatal one is its last frame."""
         plain = reading.head is None and not reading.mark.number and self._skip is None
-        return (self._cut if plain else self._cut_from_mark)(reading, stream, stride)
+        return (self._parse if plain else self._parse_from_mark)(reading, stream, stride)
 
     def frames_at_once(self, stream: Stream) -> list[Frames] | None:
-        """Those of a small plain shard that has arrived. `frames` deals with anything else."""
-        known, shard, chunks = self._format, stream.shard, stream.peek_whole()
-        if known is None or not chunks:
-            return None
-        if not known._has_head(head := chunks[0]) or self.heads.codec(shard, head):
+        """The frames of a small, uncompressed shard that has arrived. `None`: call `frames`."""
+        format, shard, chunks = self._format, stream.shard, stream.peek_whole()
+        if not chunks or not format.has_head(head := chunks[0]) or self.heads.codec(shard, head):
             return None
         data = head if len(chunks) == 1 else b"".join(chunks)
         try:
-            if self._is_text and not known._recognises(head):
+            if format.is_text and not format.has_signature(head):
                 refuse_by_signature(head, shard.url)
-            cutter = known._cutter(SplitContext(shard, self._settings.max_record), data, _WHOLE)
-            blocks = [*cutter.feed(data), *(() if cutter.done else cutter.finish())]
+            return parse_bytes(format, SplitContext(shard, self._settings.max_record), data) or None
         except AioshardError:
             return None
-        return blocks or None
 
-    async def _cut_from_mark(
+    async def _parse_from_mark(
         self, reading: PieceReading, stream: Stream, stride: Callable[[], int]
     ) -> AsyncGenerator[Frames, None]:
         end = reading.extent.start
         try:
-            if reading.head is not None and not await self._enter(reading, stream):
+            if reading.head is not None and not await self._seek(reading, stream):
                 return
-            # Without a way in, the records before the mark are read again and dropped.
+            # If we could not seek, the records before the mark are read again and dropped.
             surplus = 0 if reading.extent.start else reading.mark.number or 0
-            async with aclosing(self._cut(reading, stream, stride)) as blocks:
+            async with aclosing(self._parse(reading, stream, stride)) as blocks:
                 async for block in blocks:
                     end = block.end
                     if surplus:
-                        surplus -= len(block.cut())
+                        surplus -= len(block.frames())
                         if surplus >= 0:
                             continue
-                        block, surplus = Tail(block, len(block.cut()) + surplus), 0
+                        block, surplus = Tail(block, len(block.frames()) + surplus), 0
                     yield block
         except CorruptError as error:
             if self._skip is None:
                 raise
-            yield Frames([Damaged(error, is_last=True)], [end], end, unchanged, damaged=True)
+            yield Frames([Damaged(error, is_last=True)], [end], end, damaged=True)
 
-    async def _enter(self, reading: PieceReading, stream: Stream) -> bool:
-        """Check that the shard can be entered midway, or go back to its start if it is ours."""
+    async def _seek(self, reading: PieceReading, stream: Stream) -> bool:
+        """Whether there is anything to read. Where seeking fails, the first piece reads it all."""
         while True:
             assert reading.head is not None
             try:
@@ -161,7 +150,7 @@ class PieceReader:
             except UnavailableError as error:
                 await stream.ahead.retry(error)
                 reading.head = self.heads.stored(reading.span[0])
-        if self._can_enter(self.heads.codec(stream.shard, head), head):
+        if self._can_seek(self.heads.codec(stream.shard, head), head):
             return True
         reading.divided, reading.head = False, None
         if reading.piece.start:
@@ -169,57 +158,43 @@ class PieceReader:
             return False
         if reading.mark.number is None:
             raise StateError("the state is from other data", url=stream.shard.url)
-        reading.extent = Extent()
+        reading.extent = WHOLE_SHARD
         stream.restart(0, None)
         return True
 
-    async def _cut(
+    async def _parse(
         self, reading: PieceReading, stream: Stream, stride: Callable[[], int]
     ) -> AsyncGenerator[Frames, None]:
         shard, extent = reading.piece.shard, reading.extent
         context = SplitContext(shard, self._settings.max_record, self._skip)
         chunks: Chunks = stream
         if reading.head is not None:
-            head, chunk = reading.head.result(), await stream.read()
+            head = reading.head.result()
         else:
-            head, chunks, codec = await self.heads.unpack(shard, stream, stride)
-            chunk = head
-            reading.divided = self._can_enter(codec, head)
+            head, chunks, codec = await self.heads.decompress(shard, stream, stride)
+            reading.divided = self._can_seek(codec, head)
             if extent.stop is not None and not reading.divided:
-                extent = Extent()
+                extent = WHOLE_SHARD
                 stream.read_to_end()
-        if self._format is None:
-            async with aclosing(self._foreign.frames(head, chunks, context)) as blocks:
-                async for block in blocks:
-                    yield block
-            return
-        if self._is_text and not self._format._recognises(head):
+        if self._format.is_text and not self._format.has_signature(head):
             refuse_by_signature(head, shard.url)
         if self._headers is not None:
             await self._headers.check(context, head)
-        cutter, end = self._format._cutter(context, head, extent), 0
-        try:
-            while True:
-                for block in cutter.feed(chunk) if chunk else cutter.finish():
-                    end = block.end
-                    yield block
-                if cutter.done or not chunk:
-                    break
-                chunk = await chunks.read()
-        except BaseException as error:
-            # The traceback would keep an unfinished record until the next full collection.
-            traceback.clear_frames(error.__traceback__)
-            del cutter, chunks, chunk, head
-            raise
+        blocks, end = self._format.read_frames(context, head, extent, chunks.read), 0
+        del head, chunks  # Or the traceback of an error would keep their bytes alive.
+        async with aclosing(blocks):
+            async for block in blocks:
+                end = block.end
+                yield block
         if extent.stop is not None:
             self._overrun = min(_LONGEST_OVERRUN, max(self._overrun, end - extent.stop))
             stream.finish()
 
-    def _can_enter(self, codec: Codec | None, head: bytes) -> bool:
-        return codec is None and self._format is not None and self._format._can_enter(head)
+    def _can_seek(self, codec: Codec | None, head: bytes) -> bool:
+        return codec is None and self._format.can_seek(head)
 
     def pin(self, shard: Shard) -> Shard:
-        """All of this reader's requests for a shard must meet the same version."""
+        """The shard, such that all of this reader's requests for it see the same version."""
         if shard.version is not None:
             return shard
         if shard.url not in self._pinned:

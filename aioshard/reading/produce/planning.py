@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from aioshard.errors import SpecError
+from aioshard.formats.base import Format
+from aioshard.formats.splitter import state_keys
 from aioshard.plan.epochs import Order
 from aioshard.plan.pieces import Pieces
 from aioshard.plan.schedule import Schedule
 from aioshard.plan.state import State, StateFormat, fingerprint
-from aioshard.protocols import AsyncSplitter
-from aioshard.reading.produce.foreign import built_in
 from aioshard.reading.producer import Context, Plan
 from aioshard.shard import Shard
 from aioshard.specs.origins import is_pipe
@@ -18,7 +18,7 @@ from aioshard.specs.origins import is_pipe
 def plan_reading(
     shards: Sequence[Shard],
     context: Context,
-    splitter: AsyncSplitter[Any],
+    format: Format[Any],
     divisibility: Callable[[Sequence[Shard]], Callable[[Shard], bool]],
     more_options: State,
 ) -> tuple[Plan, Plan]:
@@ -26,9 +26,8 @@ def plan_reading(
     order = context.settings.order
     _check_shards(shards, order)
     pieces = Pieces(shards, divisibility(shards))
-    known = built_in(splitter)
     options = {
-        "format": known._order_key if known else type(splitter).__name__,
+        "format": state_keys(format),
         "shuffle_buffer": order.shuffle_buffer if order.shuffle else None,
     }
     data = fingerprint(shards, with_counts=order.even is not None)

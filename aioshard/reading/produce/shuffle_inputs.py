@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from aioshard.formats.base import Frames
+from aioshard.formats.frames import Frames
 from aioshard.formats.lines import Lines
 from aioshard.plan.progress import Mark
 from aioshard.reading.produce.pieces import PieceReading
@@ -22,7 +22,7 @@ class PackedFrames:
     """Parsed frames that wait to be shuffled. `pack` may move them into one byte string."""
 
     def __init__(self, block: Frames) -> None:
-        self.frames = block.cut()
+        self.frames = block.frames()
         self.count = len(self.frames)
         self.end, self.size = block.end, block.size
         self.decode, self.damaged = block.decode, block.damaged

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 from aioshard.batching import Undecoded, View
-from aioshard.formats.base import Decode, Frames
+from aioshard.formats.frames import Decode, Frames
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Schedule, SmallShards
 from aioshard.reading.blocks import Block
@@ -43,7 +43,7 @@ class SmallShardsBlock(Block):
             frames: list[Any] = []
             for shard in self._shards:
                 for each in shard:
-                    frames += each.cut()
+                    frames += each.frames()
             self._frames = frames
         return len(self._frames)
 

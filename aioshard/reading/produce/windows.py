@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from typing import Any
 
-from aioshard.formats.base import Decode
+from aioshard.formats.frames import Decode
 from aioshard.plan.permutations import shuffle
 from aioshard.plan.progress import Cursor, Mark, Progress
 from aioshard.plan.schedule import Step

@@ -12,8 +12,8 @@ from isal import igzip_lib
 
 from aioshard.errors import CorruptError, LimitError
 from aioshard.formats import members
+from aioshard.formats.columnar.base import Bytes
 from aioshard.formats.columnar.carbon.problems import unsupported
-from aioshard.formats.columnar.shape import Bytes
 
 if sys.version_info >= (3, 14):
     from compression import zstd

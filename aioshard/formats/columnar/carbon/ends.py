@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from aioshard.errors import CorruptError
 from aioshard.formats.columnar import thrift
+from aioshard.formats.columnar.base import Range
 from aioshard.formats.columnar.carbon.problems import unsupported
-from aioshard.formats.columnar.shape import Range
 from aioshard.formats.columnar.thrift import Struct, get, get_list
 
 MAX_PAGE_ROWS = 1 << 16  # Writers stop at 32,000, and a row id has 16 bits.

@@ -1,10 +1,11 @@
-"""A CarbonData file in the columnar shape."""
+"""The `Layout` of a CarbonData file. Each blocklet is a row group."""
 
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
 from aioshard.errors import CorruptError
+from aioshard.formats.columnar.base import Bytes, Layout, LayoutSteps, Range, RowGroup
 from aioshard.formats.columnar.carbon import arrays
 from aioshard.formats.columnar.carbon.columns import decode_column
 from aioshard.formats.columnar.carbon.deletions import count_deleted, find_deleted, survivors
@@ -18,13 +19,12 @@ from aioshard.formats.columnar.carbon.ends import (
 from aioshard.formats.columnar.carbon.pages import Chunk, parse_chunk
 from aioshard.formats.columnar.carbon.problems import blaming
 from aioshard.formats.columnar.carbon.schema import Column, parse_columns
-from aioshard.formats.columnar.shape import Bytes, Group, Layout, Opening, Range
 from aioshard.urls import base_name
 
 _ASSUMED_RATIO = 3  # Of compression, for values of varying size: the footer does not say.
 
 
-def open_layout(url: str, size: int, deletions: Mapping[str, bytes]) -> Opening:
+def open_layout(url: str, size: int, deletions: Mapping[str, bytes]) -> LayoutSteps:
     """`deletions` has the bytes of each `.deletedelta` file in the same folder, by base name."""
     with blaming(url):
         ends = yield from read_ends(size)
@@ -38,8 +38,8 @@ class CarbonLayout(Layout):
         self._blocklets = parse_blocklets(ends, chunks)
         self._deleted = find_deleted(base_name(url), deletions, self._blocklets)
         self.schema = pa.schema([(name, column.type) for name, column in self._columns.items()])
-        self.groups = [
-            Group(
+        self.row_groups = [
+            RowGroup(
                 blocklet.bounds[0],
                 blocklet.rows - count_deleted(self._deleted.get(number, {})),
                 sum(_weight(column, blocklet) for column in self._columns.values()),
@@ -47,16 +47,16 @@ class CarbonLayout(Layout):
             for number, blocklet in enumerate(self._blocklets)
         ]
 
-    def ranges(self, group: int, names: Sequence[str]) -> list[Range]:
-        return [_range(self._columns[name], self._blocklets[group]) for name in names]
+    def ranges(self, row_group: int, names: Sequence[str]) -> list[Range]:
+        return [_range(self._columns[name], self._blocklets[row_group]) for name in names]
 
-    def decode(self, group: int, names: Sequence[str], data: Sequence[Bytes]) -> pa.Table:
-        blocklet = self._blocklets[group]
+    def decode(self, row_group: int, names: Sequence[str], data: Sequence[Bytes]) -> pa.Table:
+        blocklet = self._blocklets[row_group]
         page_rows = blocklet.page_rows
         decoded = []
         for name, stored in zip(names, data, strict=True):
             column = self._columns[name]
-            with blaming(self._url, f"blocklet {group}, column {name!r}"):
+            with blaming(self._url, f"blocklet {row_group}, column {name!r}"):
                 chunks = _chunks(column, blocklet, memoryview(stored).cast("B"))
                 if not page_rows:
                     page_rows = [page.rows for page in chunks[column.chunks.start].pages]
@@ -64,11 +64,11 @@ class CarbonLayout(Layout):
                 decoded.append(decode_column(column, chunks, page_rows))
         schema = pa.schema([self.schema.field(name) for name in names])
         table = pa.Table.from_arrays(decoded, schema=schema)
-        if group not in self._deleted:
+        if row_group not in self._deleted:
             return table
         with blaming(self._url):
             return table.filter(
-                arrays.fixed(pa.bool_(), survivors(self._deleted[group], page_rows))
+                arrays.fixed(pa.bool_(), survivors(self._deleted[row_group], page_rows))
             )
 
 

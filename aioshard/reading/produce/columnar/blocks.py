@@ -10,9 +10,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from aioshard.errors import LimitError
-from aioshard.formats.base import Decode
 from aioshard.formats.columnar.batches import concatenated
 from aioshard.formats.columnar.columns import Columns
+from aioshard.formats.frames import Decode
 from aioshard.plan.epochs import Order
 from aioshard.plan.permutations import words
 from aioshard.plan.progress import Cursor, Mark, Progress

@@ -1,4 +1,4 @@
-"""Opening columnar shards: their footers, and the columns that they all must have."""
+"""LayoutSteps columnar shards: their footers, and the columns that they all must have."""
 
 import asyncio
 from collections import OrderedDict
@@ -12,10 +12,9 @@ import pyarrow as pa
 from aioshard.arguments import KIB, MIB
 from aioshard.errors import AccessError, CorruptError, NotFoundError, SpecError, UnavailableError
 from aioshard.fetch import Fetcher
+from aioshard.formats.columnar.base import ColumnarFormat, Layout, LayoutSteps, Range
 from aioshard.formats.columnar.columns import Columns, Fit
-from aioshard.formats.columnar.known import ColumnarFormat
 from aioshard.formats.columnar.partitions import partition_types, partitions_in
-from aioshard.formats.columnar.shape import Layout, Opening, Range
 from aioshard.formats.columnar.unischema import Field
 from aioshard.plan.row_groups import RowGroups
 from aioshard.reading.options import Settings
@@ -82,7 +81,6 @@ class Footers:
         if not shards:
             return
         unischema = self._tasks.spawn(find_unischema(self._fetcher, self._threads, shards[0]))
-        await self._threads.run(self._format._load)
         await self.deletions.find(self._fetcher, shards, self._format)
         self.fetch(shards[0])
         self._partitions = await self._threads.run(partition_types, (s.name for s in shards))
@@ -148,7 +146,7 @@ class Footers:
                 names or None,
                 self._partitions,
                 self._unischema,
-                maps_as_dicts=self._format._maps_as_dicts,
+                maps_as_dicts=self._format.maps_as_dicts,
             )
         return self.columns
 
@@ -159,22 +157,26 @@ class Footers:
                 "to a file first",
                 url=shard.url,
             )
-        opening = self._format._layout(shard.url, shard.size, self.deletions.beside(shard))
-        outcome, content, size = _advance(opening, None), None, 0
+        opening = self._format.read_layout(shard.url, shard.size, self.deletions.beside(shard))
+        content, size = None, 0
+        if self.columns is None:  # The first calls may import the format's decoder, which is slow.
+            outcome = await self._threads.run(_advance, opening, None)
+        else:
+            outcome = _advance(opening, None)
         while not isinstance(outcome, Layout):
             data = await gather(*(self._fetcher.read_range(shard, *each) for each in outcome))
             content = next((each for each in data if len(each) == shard.size), content)
             size += sum(map(len, data))
             outcome = await self._threads.run(_advance, opening, data)
         self._largest = max(self._largest, size)
-        return Footer(shard, outcome, RowGroups(outcome.groups), content)
+        return Footer(shard, outcome, RowGroups(outcome.row_groups), content)
 
 
 def _met_outage(task: asyncio.Task[Footer]) -> bool:
     return task.done() and not task.cancelled() and isinstance(task.exception(), UnavailableError)
 
 
-def _advance(opening: Opening, data: list[bytes] | None) -> list[Range] | Layout:
+def _advance(opening: LayoutSteps, data: list[bytes] | None) -> list[Range] | Layout:
     try:
         return next(opening) if data is None else opening.send(data)
     except StopIteration as end:

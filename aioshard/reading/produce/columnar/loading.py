@@ -19,7 +19,7 @@ from aioshard.fetch.budget import Budget
 from aioshard.fetch.ranges import merge_ranges
 from aioshard.fetch.readahead import ReadAhead
 from aioshard.fetch.stream import Span, Stream
-from aioshard.formats.columnar.shape import Bytes, Range
+from aioshard.formats.columnar.base import Bytes, Range
 from aioshard.reading.channel import Channel
 from aioshard.reading.produce.columnar.footers import Opened
 from aioshard.runtime.tasks import Tasks
@@ -48,7 +48,7 @@ class Read:
     def __init__(self, opened: Opened, row_group: int, inputs: int) -> None:
         self.opened = opened
         self.groups = [row_group]
-        self.weight = opened.footer.layout.groups[row_group].weight
+        self.weight = opened.footer.layout.row_groups[row_group].weight
         self.following: Read | None = None
         self.is_dropped = False
         self._inputs = inputs

@@ -105,7 +105,7 @@ class ColumnarProducer:
             return await self._threads.run(
                 ShuffledRowsBlock, order, plan.step, window, tables, columns
             )
-        offset = plan.opened[0].footer.layout.groups[window.slices[0].row_group].offset
+        offset = plan.opened[0].footer.layout.row_groups[window.slices[0].row_group].offset
         arguments = self._schedule, plan.step, window, offset, tables[0], columns
         if len(window.owed) == window.slices[0].rows:
             return OrderedRowsBlock(*arguments)

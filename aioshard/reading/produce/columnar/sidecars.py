@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from aioshard.errors import AccessError, NotFoundError, SpecError
 from aioshard.fetch import Fetcher
-from aioshard.formats.columnar.known import ColumnarFormat
+from aioshard.formats.columnar.base import ColumnarFormat
 from aioshard.formats.columnar.unischema import Field, read_unischema
 from aioshard.resolve.listing import refuse_table
 from aioshard.resolve.signed import shared_query
@@ -55,7 +55,7 @@ class Deletions:
         self._files: dict[str, dict[str, bytes]] = {}
 
     async def find(self, fetcher: Fetcher, shards: Sequence[Shard], known: ColumnarFormat) -> None:
-        if (suffix := known._deletions_suffix) is None:
+        if (suffix := known.deletions_suffix) is None:
             return
 
         async def look_beside(shard: Shard) -> None:

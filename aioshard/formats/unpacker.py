@@ -1,35 +1,35 @@
-"""Cutting the formats that declare their lengths.
+"""The parser of the formats that declare their lengths.
 
-Such a format is a generator that reads a `Tape` from front to back and gives it records. It is
-suspended where the bytes run out, so it never sees where chunks end.
+Such a format is written as a generator that takes bytes from an `Unpacker` and emits frames to it.
+It is suspended where the bytes run out, so it never sees where chunks end.
 """
 
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar
 
 from aioshard.errors import AioshardError, CorruptError
-from aioshard.formats.base import BLOCK_SIZE, Cutter, Damaged, Decode, Extent, Frames
+from aioshard.formats.frames import BLOCK_SIZE, Damaged, Extent, Frames, Parser
 from aioshard.protocols import SplitContext
 
 T = TypeVar("T")
 
 Steps = Generator[bool, None, T]
-"""Work on a tape. It yields `True` for the next chunk, and `False` to send off a block."""
+"""Such a generator. It yields `True` to ask for the next chunk, and `False` to end a block."""
 
-# A block is full at either. The time to cut it goes mostly by records, so long ones can take more.
+# A block ends at either limit. Parsing time goes by records, so long ones may fill more bytes.
 _BLOCK_RECORDS = 4096
 _BLOCK_BYTES = 4 * BLOCK_SIZE
 
 
-class TapeFrames(Frames):
-    __slots__ = ("notes",)
+class UnpackedFrames(Frames):
+    __slots__ = ("extras",)
 
-    notes: dict[int, Any]
-    """By a record's offset, what it takes besides its frame to give it as stored."""
+    extras: dict[int, Any]
+    """By a record's offset, what `stored` needs besides the frame."""
 
 
-class Tape:
-    """One shard's bytes, of which `data[at:]` are at hand, and the block that is being filled."""
+class Unpacker:
+    """One shard's bytes, of which `data[at:]` are unread, and the block that is being filled."""
 
     def __init__(self, context: SplitContext, start: int) -> None:
         self.context = context
@@ -39,13 +39,13 @@ class Tape:
         """The offset of `data` in the shard."""
         self.ended = False
         self.end = start
-        """Where a cutter would start to give the records after those given."""
+        """Where a parser would start to give the next frame."""
         self.begin_block()
 
     def begin_block(self) -> None:
         self.frames: list[Any] = []
         self.starts: list[int] = []
-        self.notes: dict[int, Any] = {}
+        self.extras: dict[int, Any] = {}
         self.damaged = False
 
     @property
@@ -59,8 +59,8 @@ class Tape:
             bool(starts) and self.end - starts[0] >= _BLOCK_BYTES
         )
 
-    def room(self, overhead: int) -> tuple[range, int]:
-        """For a fast loop over `data`: its turns, and the index that no record may reach beyond.
+    def loop_bounds(self, overhead: int) -> tuple[range, int]:
+        """Bounds for a fast loop over `data`: its iterations, and the index at which to stop.
 
         Records of `overhead` bytes besides their payload then need no check of `max_record`.
         """
@@ -96,15 +96,15 @@ class Tape:
         self.at += size
         return True
 
-    def give(self, frame: object, start: int, end: int, note: object = None) -> None:
+    def emit(self, frame: object, start: int, end: int, extra: object = None) -> None:
         self.frames.append(frame)
         self.starts.append(start)
         self.end = end
-        if note is not None:
-            self.notes[start] = note
+        if extra is not None:
+            self.extras[start] = extra
 
-    def give_damaged(self, reason: str, start: int, end: int) -> None:
-        self.give(Damaged(self.corrupt(reason, start)), start, end)
+    def emit_damaged(self, reason: str, start: int, end: int) -> None:
+        self.emit(Damaged(self.corrupt(reason, start)), start, end)
         self.damaged = True
 
     def corrupt(self, reason: str, offset: int) -> CorruptError:
@@ -122,44 +122,42 @@ class Tape:
         )
 
 
-class TapeCutter(Cutter):
+class UnpackingParser(Parser):
     def __init__(
         self,
         context: SplitContext,
         extent: Extent,
-        read: Callable[[Tape], Steps[None]],
-        block_type: type[TapeFrames],
-        decode: Decode,
+        read: Callable[[Unpacker], Steps[None]],
+        block_type: type[UnpackedFrames],
     ) -> None:
-        self._tape = Tape(context, extent.start)
-        self._steps = read(self._tape)
+        self._unpacker = Unpacker(context, extent.start)
+        self._steps = read(self._unpacker)
         self._block_type = block_type
-        self._decode = decode
 
     def feed(self, data: bytes) -> Iterator[Frames]:
-        tape = self._tape
-        tape.base += len(tape.data)
-        tape.data, tape.at = data, 0
+        unpacker = self._unpacker
+        unpacker.base += len(unpacker.data)
+        unpacker.data, unpacker.at = data, 0
         try:
             for wants_more in self._steps:
-                yield from self._send()
+                yield from self._flush()
                 if wants_more:
                     return
         except AioshardError:
-            yield from self._send()
+            yield from self._flush()
             raise
-        yield from self._send()
+        yield from self._flush()
 
     def finish(self) -> Iterator[Frames]:
-        self._tape.ended = True
+        self._unpacker.ended = True
         return self.feed(b"")
 
-    def _send(self) -> Iterator[Frames]:
-        tape = self._tape
-        if tape.frames:
+    def _flush(self) -> Iterator[Frames]:
+        unpacker = self._unpacker
+        if unpacker.frames:
             block = self._block_type(
-                tape.frames, tape.starts, tape.end, self._decode, damaged=tape.damaged
+                unpacker.frames, unpacker.starts, unpacker.end, damaged=unpacker.damaged
             )
-            block.notes = tape.notes
-            tape.begin_block()
+            block.extras = unpacker.extras
+            unpacker.begin_block()
             yield block

@@ -1,8 +1,8 @@
-"""What lies among shards without being data, and folders that only look like data sets."""
+"""The files in a folder that are not data, and the tables that cannot be read as a folder."""
 
 import re
 
-# Each ending, with the words by which a pattern asks for it all the same.
+# Each ending, with the words that a glob must contain to match it anyway.
 _ENDINGS = {
     ".lineidx": ("lineidx",),
     ".lineidx.8b": ("lineidx", "8b"),

@@ -1,0 +1,82 @@
+"""`ColumnarFormat`. It does no I/O: it asks for byte ranges, and is handed their bytes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Mapping, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from aioshard.errors import SpecError, missing_extra
+from aioshard.formats.base import Format
+from aioshard.formats.frames import Extent, Parser
+from aioshard.protocols import SplitContext
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Range = tuple[int, int]
+"""A start and an exclusive stop, within the file."""
+
+Bytes = bytes | memoryview
+
+
+class RowGroup(NamedTuple):
+    """Rows that are fetched and decoded together.
+
+    `offset` is where it starts in the file, which decides its piece; offsets never fall. `rows`
+    leaves out deleted ones. `weight` is roughly its bytes once decoded, and is part of the
+    shuffled order.
+    """
+
+    offset: int
+    rows: int
+    weight: int
+
+
+class Layout(ABC):
+    """A columnar file's `schema` and `row_groups`, and their decoder. Any thread may use it."""
+
+    schema: "pa.Schema"
+    row_groups: Sequence[RowGroup]
+
+    @abstractmethod
+    def ranges(self, row_group: int, names: Sequence[str]) -> list[Range]:
+        """The `(start, stop)` byte ranges that these top-level columns of a row group need."""
+
+    @abstractmethod
+    def decode(self, row_group: int, names: Sequence[str], data: Sequence[Bytes]) -> "pa.Table":
+        """These columns, in this order, from the bytes of their `ranges`. Raises `CorruptError`."""
+
+
+LayoutSteps = Generator[list[Range], list[bytes], Layout]
+
+
+class ColumnarFormat(Format[dict[str, Any]]):
+    """A format of row groups that decode to Arrow. A subclass needs a `name` and `read_layout`.
+
+    With `maps_as_dicts`, a value of Arrow's map type is a dict and not a list of pairs.
+    `deletions_suffix` ends the names of files that list a shard's deleted rows. Such a file is
+    in the shard's folder, and has the shard's name up to the last hyphen.
+    """
+
+    columns_by = "name"
+    maps_as_dicts = False
+    deletions_suffix: str | None = None
+
+    @abstractmethod
+    def read_layout(self, url: str, size: int, deletions: Mapping[str, bytes]) -> LayoutSteps:
+        """A generator: it yields lists of byte ranges, is sent their bytes, and returns a layout.
+
+        `deletions` has the content of the folder's deletion files, by name.
+        """
+
+    def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
+        raise SpecError(
+            f"{self.name} is read from its end, so it cannot be split as a stream; save it to a "
+            f"file, and open that with format={self.name!r}",
+            url=context.shard.url,
+        )
+
+
+def check_installed() -> None:
+    if not (find_spec("pyarrow") and find_spec("numpy")):
+        raise missing_extra("columnar")

@@ -1,0 +1,59 @@
+"""`Encoder`, and the checks that the built-in encoders share."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+BYTES = (bytes, bytearray, memoryview)
+
+CheckHead = Callable[[bytes], None]
+"""Raises `ValueError` if a reader would misread a shard that starts with these bytes."""
+
+
+class Encoder:
+    """Turns one writer's records into bytes. By itself it takes bytes, and writes them as they are.
+
+    Its methods raise `ValueError` for a record that would not read back the same. `header` and
+    `footer` start and end every shard. With `single_stream`, a compressed shard is never written
+    as several gzip members or zstd frames.
+    """
+
+    header = b""
+    footer = b""
+    single_stream = False
+
+    def encode(self, record: Any) -> bytes:
+        """One record as a shard stores it."""
+        expect(record, BYTES, "a record of this format is bytes")
+        return bytes(record)
+
+    def encode_first(self, record: Any, data: bytes) -> tuple[bytes, bytes]:
+        """The header of a shard that starts with this record, and the record's bytes there."""
+        return self.header, data
+
+    def check_sequence(self, record: Any, previous: object) -> object:
+        """Check a record against what this returned for the one before it in its shard."""
+        return None
+
+    def accepted(self) -> None:
+        """Called when a shard's first record is in. Until then it may still be refused."""
+
+
+class UnwritableError(ValueError, TypeError):
+    """A record of the wrong type. Callers expect either base, so it is both."""
+
+
+def expect(record: object, kind: type | tuple[type, ...], what: str) -> None:
+    if not isinstance(record, kind):
+        raise UnwritableError(f"{what}, not {type(record).__name__}")
+
+
+def same(read: Any, given: Any) -> bool:
+    """Equality under which NaN equals NaN, and any mapping may have been given for a dict."""
+    if isinstance(read, dict) and isinstance(given, Mapping):
+        return read.keys() == given.keys() and all(same(read[key], given[key]) for key in read)
+    if isinstance(read, list) and isinstance(given, list):
+        return len(read) == len(given) and all(map(same, read, given))
+    if isinstance(read, float) and math.isnan(read):
+        return isinstance(given, float) and math.isnan(given)
+    return bool(read == given)
