@@ -90,10 +90,10 @@ class OpenedSource:
             yield await anyio.to_thread.run_sync(handle.read, low, min(low + MIB, end))
 
     def read_ranges(self, shard: Shard, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
-        blocks = list(map(self._handle().read, starts, stops))
-        if sum(map(len, blocks)) != sum(stops) - sum(starts):
+        ranges = list(map(self._handle().read, starts, stops))
+        if sum(map(len, ranges)) != sum(stops) - sum(starts):
             raise changed(shard)
-        return blocks
+        return ranges
 
     def open(self) -> None:
         """Open the file now, on the caller's thread, since the opener may download it."""

@@ -37,11 +37,17 @@ _SAS = re.compile(r"sig|s[eiprstv]|s(?:ip|pr|rt|dd|es|cid|[au]u?oid)|sk(?:[estv]
 class Cache:
     """A cache on disk for remote shards, which processes may share.
 
-        aioshard.open(spec, cache=Cache("~/.cache/shards", max_size="50GiB"))
+    `folder` is made if it is missing. If it cannot be written, reading goes on with one warning.
+    Only shards with a version and a size are cached.
 
-    `folder` is made if it is missing. Beyond `max_size`, in bytes or as text, cache blocks are
-    evicted at random. Only shards with a version and a size are cached. An empty `folder` or a bad
-    size is a `ValueError`. If the folder cannot be written, reading goes on with one warning.
+    Options:
+        max_size="10GiB": Beyond this size, cache blocks are evicted at random.
+
+    Raises:
+        ValueError: `folder` is empty, or `max_size` is not a positive size.
+
+    Example:
+        cache = aioshard.Cache("shard-cache", max_size="100GiB")
     """
 
     folder: str | os.PathLike[str]

@@ -35,14 +35,18 @@ _BODY_FACTOR = 4  # A pause within a body may be this much longer: a full link i
 class Retry:
     """When to give up on a request. Each count starts again when new bytes arrive.
 
-        aioshard.open(spec, retry=Retry(attempts=3, stall=5))
+    Only `UnavailableError` is retried, and the caller gets it when a limit is reached.
 
-    attempts       the number of tries; 1 means no retry
-    stall          the seconds of silence that end one try
-    give_up_after  the seconds that all tries and the pauses between them may take
+    Options:
+        attempts=8: The number of tries; 1 means no retry.
+        stall=20.0: The seconds of silence that end one try.
+        give_up_after=120.0: The seconds that all tries and the pauses between them may take.
 
-    Only `UnavailableError` is retried, and the caller gets it when a limit is reached. A value
-    that is not positive is a `ValueError`.
+    Raises:
+        ValueError: A value is not a positive number.
+
+    Example:
+        retry = aioshard.Retry(attempts=3, give_up_after=30)
     """
 
     attempts: int = 8

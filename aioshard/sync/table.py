@@ -126,7 +126,7 @@ class Table(TableBase, Generic[T]):
     def reader(self, **options: Unpack[RowOptions]) -> Reader[T]:
         def assemble() -> tuple[Pipeline, Portal]:
             self._started_io()
-            return self._session(options), self._portal
+            return self._pipeline(options), self._portal
 
         return Reader(assemble)
 

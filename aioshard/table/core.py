@@ -116,11 +116,10 @@ class TableBase:
             offsets.add(pages, wanted, fetched[0])
         return layout.position(row)
 
-    def _session(self, options: RowOptions) -> Pipeline:
+    def _pipeline(self, options: RowOptions) -> Pipeline:
         for name in options.keys() - RowOptions.__annotations__.keys():
             raise TypeError(f"reader() got an unexpected keyword argument {name!r}")
         self._io.check_open()
-        settings = check_options(
-            cast(ReadOptions, {**options, "transform": self._access.transform})
-        )
+        reading = cast(ReadOptions, {**options, "transform": self._access.transform})
+        settings = check_options(reading)
         return open_rows(self._io.resources, Scope(self._io.scope), self._access, settings)

@@ -41,10 +41,10 @@ def select(
             counts = Counter(shards)
             layout.selected, layout.shard_sizes = rows, [counts[n] for n in range(len(mains))]
             return
-        grouped: list[list[int]] = [[] for _ in mains]
+        by_shard: list[list[int]] = [[] for _ in mains]
         for row, number in zip(rows, shards, strict=True):
-            grouped[number].append(row - firsts[number])
-        listed = list(grouped)
+            by_shard[number].append(row - firsts[number])
+        listed = list(by_shard)
     for number, offsets in enumerate(mains):
         if (text := texts.get(url := beside(offsets.shard.url, ".linelist"))) is not None:
             listed[number] = sorted(parse_line_list(text, url, offsets.count, one_shard=True))

@@ -149,7 +149,7 @@ class Table(TableBase, Generic[T]):
             async for row in table.reader(shuffle=True, seed=7):
                 print(row)
         """
-        reader: Reader[T] = Reader(self._session(options))
+        reader: Reader[T] = Reader(self._pipeline(options))
         reader._owner = self
         return reader
 

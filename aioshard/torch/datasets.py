@@ -34,7 +34,7 @@ class ShardDataset(IterableBase):
 
     Data set options:
         batch_size=None: Give lists of this many records, or the batches of a strategy.
-        batches_per_epoch=None: Give each rank this many items of an endless stream, and a `len()`.
+        batches_per_epoch=None: Give saved rank this many items of an endless stream, and a `len()`.
         rank=None, world_size=None: By default those of `torch.distributed`, or else 0 and 1.
         start_epoch=0: The epoch until `set_epoch` is called.
         state=None: Where the first pass resumes; see `states`.
@@ -117,7 +117,7 @@ class ShardDataset(IterableBase):
 
 
 class MixDataset(IterableBase):
-    """An `IterableDataset` that draws each record from one of `datasets`, at random by `weights`.
+    """An `IterableDataset` that draws saved record from one of `datasets`, at random by `weights`.
 
     The data sets are `ShardDataset`s or other mixes. Batching and `state` belong to the mix, and
     its `set_epoch` sets the epoch of every data set.
@@ -127,7 +127,7 @@ class MixDataset(IterableBase):
         until="first": End when a draw finds its data set empty, or with "all" when all are empty.
         state=None: Where the first pass resumes; see `states`.
         batch_size=None: Give lists of this many records, or the batches of a strategy.
-        batches_per_epoch=None: Give each rank this many items of an endless stream, and a `len()`.
+        batches_per_epoch=None: Give saved rank this many items of an endless stream, and a `len()`.
         even=None, rank=None, world_size=None: For all the data sets, in place of their own.
 
     Raises:
@@ -156,63 +156,63 @@ class MixDataset(IterableBase):
     ) -> None:
         if isinstance(datasets, IterableBase):
             raise TypeError("MixDataset needs a list of ShardDatasets, not one data set")
-        parts = list(datasets)
-        for part in parts:
-            if not isinstance(part, ShardDataset | MixDataset):
-                raise TypeError(f"MixDataset mixes ShardDatasets, not a {type(part).__name__}")
-            if type(part).__iter__ is not IterableBase.__iter__:
+        inputs = list(datasets)
+        for each in inputs:
+            if not isinstance(each, ShardDataset | MixDataset):
+                raise TypeError(f"MixDataset mixes ShardDatasets, not a {type(each).__name__}")
+            if type(each).__iter__ is not IterableBase.__iter__:
                 raise TypeError(
-                    f"a mix would pass over {type(part).__name__}.__iter__; use transform instead"
+                    f"a mix would pass over {type(each).__name__}.__iter__; use transform instead"
                 )
-            if (part._batch_size, part._batches_per_epoch, part._saved) != (None, None, None):
+            if (each._batch_size, each._batches_per_epoch, each._saved) != (None, None, None):
                 raise ValueError(
                     "give batch_size, batches_per_epoch and state to the mix, not to its data sets"
                 )
-        if rank is None and world_size is None and parts:
-            (rank, world_size), *others = {part._ranks.given for part in parts}
+        if rank is None and world_size is None and inputs:
+            (rank, world_size), *others = {each._ranks.given for each in inputs}
             if others:
                 raise ValueError("the data sets differ in rank or world_size; give both to the mix")
         super().__init__(RankResolver(rank, world_size), 0, batch_size, batches_per_epoch, state)
-        self._parts = parts
+        self._inputs = inputs
         self._weights = list(weights)
         self._seed = whole_number("seed", seed)
         self._until = until
         self._check_options()
         if even is not None:
-            self._parts = [part._with_even(even) for part in parts]
+            self._inputs = [each._with_even(even) for each in inputs]
 
     def __repr__(self) -> str:
-        more = f" and {len(self._parts) - 2:,} more" if len(self._parts) > 2 else ""
-        return f"<{type(self).__name__} of {self._parts[:2]}{more}>"
+        more = f" and {len(self._inputs) - 2:,} more" if len(self._inputs) > 2 else ""
+        return f"<{type(self).__name__} of {self._inputs[:2]}{more}>"
 
     def set_epoch(self, epoch: int) -> None:
-        for part in self._parts:
-            part.set_epoch(epoch)
+        for each in self._inputs:
+            each.set_epoch(epoch)
 
     def _begin_pass(self) -> None:
         super()._begin_pass()
-        for part in self._parts:
-            part._begin_pass()
+        for each in self._inputs:
+            each._begin_pass()
 
     def _is_even(self) -> bool:
-        return any(part._is_even() for part in self._parts)
+        return any(each._is_even() for each in self._inputs)
 
     def _with_even(self, even: Even) -> Self:
         copied = copy.copy(self)
-        copied._parts = [part._with_even(even) for part in self._parts]
+        copied._inputs = [each._with_even(even) for each in self._inputs]
         return copied
 
     def _epoch(self, earlier: Mapping[str, Any] | None) -> int:
-        return self._parts[0]._epoch(earlier and earlier["readers"][0]) if self._parts else 0
+        return self._inputs[0]._epoch(earlier and earlier["readers"][0]) if self._inputs else 0
 
     def _reader(self, request: ReaderRequest, state: Saved | None) -> sync.Reader[Any]:
-        parts, shares = self._parts, request.memory_shares * len(self._parts)
-        earlier = [None] * len(parts) if request.earlier is None else request.earlier["readers"]
-        if len(earlier) != len(parts):
-            raise StateError(f"the state is from a mix of {len(earlier)}, not {len(parts)}")
+        inputs, shares = self._inputs, request.memory_shares * len(self._inputs)
+        earlier = [None] * len(inputs) if request.earlier is None else request.earlier["readers"]
+        if len(earlier) != len(inputs):
+            raise StateError(f"the state is from a mix of {len(earlier)}, not {len(inputs)}")
         readers = [
-            part._reader(request._replace(earlier=each, memory_shares=shares), None)
-            for part, each in zip(parts, earlier, strict=True)
+            each._reader(request._replace(earlier=saved, memory_shares=shares), None)
+            for each, saved in zip(inputs, earlier, strict=True)
         ]
         seed = self._seed + self._epoch(request.earlier)
         if self._is_even():

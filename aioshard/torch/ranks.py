@@ -41,16 +41,16 @@ class RankResolver:
             None if rank is None else whole_number("rank", rank, minimum=0),
             None if world_size is None else whole_number("world_size", world_size, minimum=1),
         )
-        self._parent_group: tuple[int, int] | None = None
+        self._parent_rank: tuple[int, int] | None = None
         self.current()
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker is in no process group, so it takes its parent's rank along.
-        return self.__dict__ | {"_parent_group": self._group()}
+        return self.__dict__ | {"_parent_rank": self._distributed_rank()}
 
     def current(self) -> WorkerRank:
         rank, ranks = self.given
-        group = self._group()
+        group = self._distributed_rank()
         if ranks is None:
             ranks = group[1] if group else 1
         if rank is None:
@@ -64,7 +64,7 @@ class RankResolver:
             raise ValueError(f"rank must be below world_size ({ranks}), not {rank}")
         return WorkerRank(rank, ranks, *this_worker())
 
-    def _group(self) -> tuple[int, int] | None:
+    def _distributed_rank(self) -> tuple[int, int] | None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
-        return self._parent_group
+        return self._parent_rank

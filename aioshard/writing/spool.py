@@ -22,13 +22,13 @@ class SpoolFolder:
         self._removed = False
         self._lock = threading.Lock()
 
-    def append(self, name: str, blocks: list[bytes]) -> None:
+    def append(self, name: str, chunks: list[bytes]) -> None:
         with self._lock:
             if self._removed:
                 return
             self._path = self._path or tempfile.mkdtemp(prefix="aioshard-")
             with open(os.path.join(self._path, name), "ab") as file:
-                file.writelines(blocks)
+                file.writelines(chunks)
 
     def take(self, name: str, size: int) -> bytes:
         """Read and delete a file. Its size is checked, as temporary folders get cleaned."""
@@ -63,11 +63,11 @@ class Spool:
         self._folder = folder
         self._name = name
         self._threads = threads
-        self._blocks: list[bytes] = []
+        self._chunks: list[bytes] = []
         self._in_memory = self.size = 0
 
     async def add(self, data: bytes) -> None:
-        self._blocks.append(data)
+        self._chunks.append(data)
         self._in_memory += len(data)
         self.size += len(data)
         self._folder.memory.free_for_spools -= len(data)
@@ -77,15 +77,15 @@ class Spool:
 
     async def take(self) -> bytes:
         on_disk = self.size - self._in_memory
-        blocks, self.size = self.release(), 0
+        chunks, self.size = self.release(), 0
         if on_disk:
             with _disk_errors():
-                blocks.insert(0, await self._threads.run(self._folder.take, self._name, on_disk))
+                chunks.insert(0, await self._threads.run(self._folder.take, self._name, on_disk))
         # Joined here: on worker threads, each thread's malloc arena would keep the freed memory.
-        return b"".join(blocks)
+        return b"".join(chunks)
 
     def release(self) -> list[bytes]:
-        blocks, self._blocks = self._blocks, []
+        chunks, self._chunks = self._chunks, []
         self._folder.memory.free_for_spools += self._in_memory
         self._in_memory = 0
-        return blocks
+        return chunks

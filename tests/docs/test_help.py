@@ -27,7 +27,7 @@ NAMES = [
         for name, function in members(getattr(module, kind)).items()
         if function and name[0] != "_"
     ),
-    *(f"aioshard:{name}" for name in ("Client", *STRATEGIES)),
+    *(f"aioshard:{name}" for name in ("Client", "Retry", "Cache", *STRATEGIES)),
     "aioshard.sync:Client",
     *(f"aioshard.specs:{name}" for name in aioshard.specs.__all__),
 ]
