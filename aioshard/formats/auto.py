@@ -9,13 +9,7 @@ from aioshard.errors import SpecError
 from aioshard.formats.base import Format
 from aioshard.formats.compression import BY_SUFFIX as CODEC_SUFFIXES
 from aioshard.formats.frames import Extent, Parser
-from aioshard.formats.registry import (
-    BUILT_IN,
-    GROUP,
-    check_format,
-    index_kinds_of,
-    installed_formats,
-)
+from aioshard.formats.registry import BUILT_IN, check_format, index_kinds_of, installed_formats
 from aioshard.formats.suffixes import one_of_each_ending, suffixes_of
 from aioshard.formats.unsupported import refuse_by_suffix
 from aioshard.protocols import SplitContext
@@ -45,7 +39,9 @@ def detect_format(shards: Sequence[Shard]) -> Format[Any]:
 
 def without_indexes(shards: list[Shard], format: Format[Any] | None) -> list[Shard]:
     """Drop the index files that listing lets through: this format's, and installed formats'."""
-    installed = _installed_for(_format_suffixes(shards)) if any_entry_points(GROUP) else []
+    installed = (
+        _installed_for(_format_suffixes(shards)) if any_entry_points("aioshard.formats") else []
+    )
     kinds = index_kinds_of([*BUILT_IN, format, *installed])
     if not (endings := tuple(s for kind in kinds for s in kind.suffixes if is_data(f"a{s}"))):
         return shards
@@ -68,9 +64,8 @@ def _installed_for(suffixes: dict[str, Shard]) -> list[Format[Any]]:
 
 def _mixed(one: tuple[Format[Any], Shard], other: tuple[Format[Any], Shard]) -> SpecError:
     first, second = (f"{redact(shard.url)} is {format.name}" for format, shard in (one, other))
-    return SpecError(
-        f"the shards mix formats: {first} and {second}; narrow the spec, or pass format="
-    )
+    advice = "narrow the spec, or pass format="
+    return SpecError(f"the shards mix formats: {first} and {second}; {advice}")
 
 
 def format_by_signature(head: bytes) -> Format[Any]:

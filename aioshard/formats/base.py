@@ -8,15 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from aioshard.errors import AioshardError
 from aioshard.formats.encoder import CheckHead, Encoder, same
-from aioshard.formats.frames import (
-    WHOLE_SHARD,
-    Extent,
-    Frames,
-    Parser,
-    decode_one,
-    reason_of,
-    unchanged,
-)
+from aioshard.formats.frames import Extent, Frames, Parser, decode_one, reason_of, unchanged
 from aioshard.formats.indexes import IndexKind
 from aioshard.protocols import SplitContext
 from aioshard.shard import Shard
@@ -139,7 +131,7 @@ class Format(ABC, Generic[T]):
         head = b""
         while not self.has_head(head) and (chunk := await read()):
             head += chunk
-        async with aclosing(self.read_frames(context, head, WHOLE_SHARD, read)) as blocks:
+        async with aclosing(self.read_frames(context, head, Extent(), read)) as blocks:
             async for block in blocks:
                 records: list[T] = []
                 for frame, start in zip(block.frames(), block.starts(), strict=True):

@@ -26,7 +26,7 @@ class Codec:
     padded: bool = False
     """Whether zero bytes may follow a member."""
     narrow: Callable[[bytes], "Codec"] | None = None
-    """Where a name covers several layouts: the one whose member starts with this magic."""
+    """For a name that covers several framings: picks the codec by a member's first bytes."""
 
 
 def _which_lz4(magic: bytes) -> Codec:
@@ -76,7 +76,7 @@ _SIGNATURES = (
 _TEXT = re.compile(rb"\xff\xfe|\xfe\xff|[^\0-\x08\x0e-\x1f]*\n|[^\0-\x08\x0e-\x1f]{16}")
 # Text whose first byte starts no signature, and no zlib stream.
 _SURELY_PLAIN = re.compile(rb"(?![(8BHP-_hx])(?=[ -~])(?:%s)" % _TEXT.pattern)
-# No word starts as the first two do. `x^` starts formulas, and Hive puts \x01 between fields.
+# zlib headers that no text starts with. `x^` starts formulas, and Hive puts \x01 between fields.
 _UNNAMED_ZLIB = re.compile(rb"x[\x9c\xda]|x[\x01^].*[\0\x02-\x08\x0e-\x1a]")
 
 
@@ -86,7 +86,7 @@ def codec_by_name(url: str) -> Codec | None:
 
 
 def detect_codec(url: str, head: bytes) -> Codec | None:
-    """The first bytes decide. A name decides only where they are neither a signature nor text.
+    """A shard's codec, by its head. The name decides only if that is no signature or text.
 
     So a file that a browser or proxy decompressed reads as it is, and one with a damaged start
     fails in its codec.

@@ -23,16 +23,16 @@ def _repeat(*choices: str) -> str:
 
 
 def _bytes_but(characters: str) -> str:
-    """A class that lists its bytes, which `re` runs faster than a negated one."""
+    """A character class of all other bytes, listed, which `re` runs faster than a negated one."""
     return (
         "[" + "".join(rf"\x{byte:02x}" for byte in range(256) if chr(byte) not in characters) + "]"
     )
 
 
 class OpenRow(NamedTuple):
-    """Where scanning stands in a row that has not ended."""
+    """The scanner's state in a row that has not ended yet."""
 
-    stand_in: bytes
+    summary: bytes
     """A few bytes that leave a scan in the same state as the whole row so far."""
     in_quotes: bool
 
@@ -83,11 +83,11 @@ class Dialect:
         return OpenRow(b"" if at_field_start and not rest else b"\x80" + rest, in_quotes=False)
 
     def width(self, row: bytes, delimiter: str) -> int:
-        """How many fields a row has if this, of all our delimiters, is the one."""
+        """How many fields a row has with this one of the candidate delimiters."""
         return self._hidden.sub(b"", row).count(delimiter.encode()) + 1
 
     def fields(self, row: str) -> list[str]:
-        """Unlike `csv.reader` it has no limit on a field, and it skips through long ones."""
+        """A row's fields. Unlike `csv.reader`, it has no size limit and is fast on long ones."""
         delimiter = self.delimiter
         if self.escape and self.escape in row:
             pattern = self._quoted_or_escaped_field
@@ -107,7 +107,7 @@ class Dialect:
         return fields
 
     def is_plain(self, rows: list[str]) -> bool:
-        """Whether `csv.reader`, told of no escape, gives what `fields` does or else fails."""
+        """Whether `csv.reader` without an escape would agree with `fields`, or raise."""
         escape = "\\" if self.doubts_backslash else self.escape
         return "\r" in self.line_ends and not (escape and escape in "".join(rows))
 
@@ -237,7 +237,7 @@ class Dialect:
 
     @property
     def _special(self) -> str:
-        """No writer escapes anything else, so the backslash of `C:\\data` is data."""
+        """What can be escaped. Before anything else, as in a Windows path, an escape is data."""
         return rf"[{re.escape(self.delimiter + self.quote + self.escape)}\r\n]"
 
 

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, compress
@@ -69,12 +69,12 @@ class RowDecoder:
             except (ValueError, csv.Error):
                 pass  # A ragged row, a fault to explain, or a field above the module's limit.
         try:
-            return list(map(self._fitted, self._fields(rows)))
+            return list(map(self._irregular_record, self._fields(rows)))
         except csv.Error:
-            return list(map(self._fitted, map(self.dialect.fields, rows)))
+            return list(map(self._irregular_record, map(self.dialect.fields, rows)))
 
     def _fields(self, rows: list[str]) -> Iterator[list[str]]:
-        """The fastest way is judged by a sample, since all three give the same fields."""
+        """Split rows into fields. Three ways give the same; a sample shows the fastest."""
         dialect, sample = self.dialect, rows[:32]
         quote, delimiter = dialect.quote, dialect.delimiter
         is_long = sum(map(len, sample)) >= len(sample) * LONG_ROW
@@ -95,7 +95,7 @@ class RowDecoder:
             next(quoted) if quote in row else row.rstrip("\r\n").split(delimiter) for row in rows
         )
 
-    def _fitted(self, row: list[str]) -> _Record:
+    def _irregular_record(self, row: list[str]) -> _Record:
         names = self.names
         if len(row) != self.width and not self.allows_ragged:
             raise ValueError(
@@ -117,21 +117,12 @@ class RowDecoder:
 
 
 class _CsvFrames(Frames):
-    __slots__ = ("_preamble",)
+    __slots__ = ("preamble",)
 
-    def __init__(
-        self,
-        frames: list[bytes],
-        starts: Sequence[int],
-        end: int,
-        decoder: RowDecoder,
-        preamble: bytes,
-    ) -> None:
-        super().__init__(frames, starts, end, decode=decoder)
-        self._preamble = preamble
+    preamble: bytes
 
     def envelope(self) -> tuple[bytes, bytes]:
-        return self._preamble, b""
+        return self.preamble, b""
 
 
 class RowParser(Parser):
@@ -153,9 +144,7 @@ class RowParser(Parser):
         self._preamble = preamble
         self._skip = skip
         self._offset = extent.start + skip  # Of the first byte that is in no frame yet.
-        self._empty = empty_row(
-            decoder.dialect, spaces=decoder.width > 1, delimiters=not keep_empty
-        )
+        self._empty = empty_row(self._dialect, spaces=decoder.width > 1, delimiters=not keep_empty)
         self._empty_starts = frozenset(b" \r\n" + decoder.dialect.delimiter.encode())
         self._held: list[bytes] = []
         self._held_size = 0
@@ -177,10 +166,10 @@ class RowParser(Parser):
             yield from self._frames([b"".join(self._held)])
 
     def _whole_rows(self, data: bytes) -> list[bytes]:
-        """Scan on from the open row's stand-in, so that a long row is not scanned over again."""
-        stand_in = self._open.stand_in
-        rows, still_open = self._dialect.rows(stand_in + data)
-        rows[0] = rows[0][len(stand_in) :]
+        """The rows that `data` completes. A long open row is not scanned again: see `OpenRow`."""
+        summary = self._open.summary
+        rows, still_open = self._dialect.rows(summary + data)
+        rows[0] = rows[0][len(summary) :]
         self._open = still_open or _BETWEEN_ROWS
         tail = [rows.pop()] if still_open else []
         if rows:
@@ -191,10 +180,8 @@ class RowParser(Parser):
         return rows
 
     def _frames(self, rows: list[bytes]) -> Iterator[Frames]:
-        starts, limit = (
-            list(accumulate(map(len, rows), initial=self._offset)),
-            self._context.max_record,
-        )
+        starts = list(accumulate(map(len, rows), initial=self._offset))
+        limit = self._context.max_record
         if starts[-1] - starts[0] > limit:
             for index, row in enumerate(rows):
                 if len(row.removesuffix(b"\n").removesuffix(b"\r")) > limit:
@@ -205,4 +192,6 @@ class RowParser(Parser):
             kept = list(map(not_, map(self._empty.fullmatch, rows)))
             rows, starts = list(compress(rows, kept)), list(compress(starts, kept))
         if rows:
-            yield _CsvFrames(rows, starts, self._offset, self._decoder, self._preamble)
+            block = _CsvFrames(rows, starts, self._offset, decode=self._decoder)
+            block.preamble = self._preamble
+            yield block

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from aioshard.errors import SpecError
+
 BYTES = (bytes, bytearray, memoryview)
 
 CheckHead = Callable[[bytes], None]
@@ -37,6 +39,18 @@ class Encoder:
 
     def accepted(self) -> None:
         """Called when a shard's first record is in. Until then it may still be refused."""
+
+
+class FramingEncoder(Encoder):
+    """Writes records of bytes, each in the framing that `framed` gives it."""
+
+    def __init__(self, framed: Callable[[bytes], bytes], name: str, payload: str) -> None:
+        if payload != "bytes":
+            raise SpecError(f"{name} is written from payloads that are bytes; serialise them first")
+        self._framed = framed
+
+    def encode(self, record: Any) -> bytes:
+        return self._framed(super().encode(record))
 
 
 class UnwritableError(ValueError, TypeError):

@@ -74,7 +74,7 @@ class Charset:
         if extent.start == 0:
             self.refuse_utf16_without_bom(context, head)
         if self.needs_recoding(encoding):
-            return _Recoder(make("utf-8", extent), context, encoding, bom, self)
+            return _AfterBom(_Recoder(make("utf-8", extent), context, encoding, bom, self), bom)
         if bom and extent.start == 0:
             return _AfterBom(make(encoding, extent._replace(start=bom)), bom)
         return make(encoding, extent)
@@ -152,9 +152,7 @@ class TextEncoder(Encoder):
 
     def __init__(self, format: TextFormat[Any], url: str, check_head: CheckHead) -> None:
         if not format.can_seek(b"") or format.newline == "\r":
-            raise SpecError(
-                "text is written in UTF-8 or a code page of one byte, with LF line ends"
-            )
+            raise SpecError("text is written in UTF-8 or a one-byte code page, with LF line ends")
         self._format, self._url, self._check_head = format, url, check_head
         self._encoding = _canonical(format.encoding)
 
@@ -170,7 +168,7 @@ class TextEncoder(Encoder):
     def _readable(
         self, records: list[Any], choices: Iterable[tuple[bytes, bytes]]
     ) -> tuple[bytes, bytes]:
-        """The first of these ways to begin a shard that reads back as the records."""
+        """The first pair of a header and data that reads back as these records."""
         refusals = []
         for before, data in choices:
             try:
@@ -189,12 +187,12 @@ class TextEncoder(Encoder):
 
 
 class _AfterBom(Parser):
+    """Drops the first `bom` bytes. The head is fed as one chunk, so they are never divided."""
+
     def __init__(self, inner: Parser, bom: int) -> None:
-        self._inner = inner
-        self._bom = bom
+        self._inner, self._bom = inner, bom
 
     def feed(self, data: bytes) -> Iterator[Frames]:
-        # The head is fed in one piece, so the BOM is never divided.
         data, self._bom = data[self._bom :], 0
         yield from self._inner.feed(data)
         self.done = self._inner.done
@@ -211,14 +209,13 @@ class _Recoder(Parser):
     ) -> None:
         self._inner = inner
         self._url = context.shard.url
-        self._bom = self._fed = bom
+        self._fed = bom
         self._charset = charset
         self._encoding = encoding
         self._decoder = codecs.getincrementaldecoder(encoding)(charset.errors)
         self._line_ends = io.IncrementalNewlineDecoder(None, translate=charset.translates_cr)
 
     def feed(self, data: bytes) -> Iterator[Frames]:
-        data, self._bom = data[self._bom :], 0
         return self._recode(data, final=False)
 
     def finish(self) -> Iterator[Frames]:

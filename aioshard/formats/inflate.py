@@ -13,7 +13,7 @@ _STEADY_OUTPUT = 256 * KIB
 
 
 class Inflater:
-    """Takes compressed chunks, and gives what they hold.
+    """Decompresses the chunks that it is fed.
 
     A codec that meets damage loses the output of that call. With `steady`, the calls are the same
     however the chunks arrive, so that skipping the damage gives the same records every time.
@@ -24,8 +24,8 @@ class Inflater:
         self._url = url
         self._steady = steady
         self._input: deque[memoryview] = deque()
-        self._unjoined: list[bytes] = []
-        self._ungathered = bytearray()
+        self._new_chunks: list[bytes] = []
+        self._partial_slice = bytearray()
         self._member: Member | None = None
         self._partial_magic = b""
         self._more_output = self._ended = False
@@ -37,7 +37,7 @@ class Inflater:
 
     @property
     def needs_input(self) -> bool:
-        has_input = self._unjoined or self._input
+        has_input = self._new_chunks or self._input
         return not (has_input or self._more_output or self._fault or self._ended)
 
     def feed(self, data: bytes) -> None:
@@ -46,19 +46,19 @@ class Inflater:
         self.waiting += len(data)
         if not self._steady:
             if data:
-                self._unjoined.append(data)
+                self._new_chunks.append(data)
             return
-        gathered = self._ungathered
-        gathered += data
-        while len(gathered) >= _STEADY_SLICE or (self._ended and gathered):
-            self._input.append(memoryview(gathered[:_STEADY_SLICE]))
-            del gathered[:_STEADY_SLICE]
+        pending = self._partial_slice
+        pending += data
+        while len(pending) >= _STEADY_SLICE or (self._ended and pending):
+            self._input.append(memoryview(pending[:_STEADY_SLICE]))
+            del pending[:_STEADY_SLICE]
 
     def inflate(self, limit: int) -> list[bytes]:
         """About `limit` bytes at most. Raises once the bytes before a fault have been given."""
-        if self._unjoined:  # After each call of the codec, a thread has to wait for the GIL.
-            self._input.append(memoryview(b"".join(self._unjoined)))
-            self._unjoined = []
+        if self._new_chunks:  # One call for all, since each call must wait for the GIL.
+            self._input.append(memoryview(b"".join(self._new_chunks)))
+            self._new_chunks = []
         output: list[bytes] = []
         while limit > 0 and self._fault is None and (self._input or self._more_output):
             try:
@@ -82,7 +82,7 @@ class Inflater:
     @property
     def finished(self) -> bool:
         unfinished = self._input or self._member or self._partial_magic or self._fault
-        return self._ended and not (self._unjoined or unfinished)
+        return self._ended and not (self._new_chunks or unfinished)
 
     def _step(self, limit: int) -> bytes:
         data = memoryview(b"") if self._more_output else self._next_slice()

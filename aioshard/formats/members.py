@@ -62,7 +62,7 @@ def xz() -> Member:
 
 
 class Lz4Frame:
-    """The library's own class copies all the unused input on every call."""
+    """An LZ4 frame. The library's own class would copy all unused input on every call."""
 
     def __init__(self) -> None:
         from lz4 import frame
@@ -140,7 +140,7 @@ class _Block(ABC):
 
 
 class HadoopBlock(_Block):
-    """The block's size, then sized chunks until that much has come out. It may be zero."""
+    """Hadoop's framing: a decompressed size, maybe 0, then sized chunks that add up to it."""
 
     def __init__(self, expand: Callable[[bytes, int], bytes]) -> None:
         self._expand = expand

@@ -8,7 +8,7 @@ import msgspec
 
 from aioshard.arguments import KIB
 
-_STEP = 64 * KIB  # Its numbers stay in the processor's cache.
+_STEP = 64 * KIB  # Bytes parsed at a time, so that their numbers stay in the CPU's cache.
 _TO_COMMAS = bytes.maketrans(b"\n\t ", b",,,")
 _TO_SPACES = bytes.maketrans(b"\t", b" ")
 _parse_array = msgspec.json.Decoder(list[int]).decode
@@ -28,12 +28,12 @@ def number_rows(data: bytes, width: int) -> Iterator[list[int]]:
         high = data.find(b"\n", low + _STEP) + 1 or len(data)
         part = data[low:high]
         lines = part.count(b"\n") + (not part.endswith(b"\n"))
-        yield _tidy(part.rstrip(), lines, width) or _untidy(part, width, line)
+        yield _parse_as_json(part.rstrip(), lines, width) or _parse_by_line(part, width, line)
         low, line = high, line + lines
 
 
-def _tidy(part: bytes, lines: int, width: int) -> list[int] | None:
-    """As one JSON array, which is several times as fast as `int`."""
+def _parse_as_json(part: bytes, lines: int, width: int) -> list[int] | None:
+    """Several times as fast as `int`. `None` if the spacing is irregular."""
     if lines * width > len(part):
         return None
     gaps = (b" " * (width - 1) + b"\n") * lines
@@ -47,7 +47,7 @@ def _tidy(part: bytes, lines: int, width: int) -> list[int] | None:
         return None
 
 
-def _untidy(part: bytes, width: int, first_line: int) -> list[int]:
+def _parse_by_line(part: bytes, width: int, first_line: int) -> list[int]:
     numbers: list[int] = []
     for number, line in enumerate(part.splitlines(), first_line):
         fields = line.split()

@@ -1,4 +1,4 @@
-"""`tf.train.Example` and SageMaker's `Record` as plain dicts. The numbers are their fields'."""
+"""`tf.train.Example` and SageMaker's `Record` as plain dicts. The numbers are field numbers."""
 
 from collections.abc import Callable
 from typing import Any

@@ -13,7 +13,7 @@ Field = tuple[int, int, bytes]
 
 
 def fields(message: bytes) -> list[Field]:
-    """In stored order, without groups, which none of our messages has."""
+    """A message's fields in stored order, without groups, which none of our messages has."""
     found: list[Field] = []
     at = groups = 0
     while at < len(message):
@@ -51,18 +51,18 @@ def text(message: list[Field], number: int) -> str | None:
 
 
 def submessage(message: list[Field], number: int) -> list[Field]:
-    """One that comes several times is merged."""
+    """The fields of a nested message. If it comes several times, they are merged."""
     return [field for part in byte_strings(message, number) for field in fields(part)]
 
 
 def entries(message: list[Field], number: int) -> Iterator[tuple[str, list[Field]]]:
-    """Those of a map from strings to messages."""
+    """The entries of a map from strings to messages."""
     for entry in map(fields, byte_strings(message, number)):
         yield text(entry, 1) or "", submessage(entry, 2)
 
 
 def choice(message: list[Field], numbers: tuple[int, ...]) -> tuple[int | None, list[Field]]:
-    """The number and the message that stand in a `oneof`: each one drops the others before it."""
+    """The field number and message that a `oneof` holds. A later choice replaces the others."""
     chosen, since = None, 0
     for index, (number, _, _) in enumerate(message):
         if number != chosen and number in numbers:

@@ -12,9 +12,8 @@ from struct import Struct
 from typing import Any, Literal
 
 from aioshard.arguments import one_of
-from aioshard.errors import SpecError
 from aioshard.formats.base import Format
-from aioshard.formats.encoder import CheckHead, Encoder
+from aioshard.formats.encoder import CheckHead, Encoder, FramingEncoder
 from aioshard.formats.frames import Extent, Parser, too_long
 from aioshard.formats.indexes import IndexKind
 from aioshard.formats.numbers import number_rows
@@ -33,6 +32,9 @@ def _flag_and_length(header: bytes) -> tuple[int, int]:
 
 
 def _framed(payload: bytes) -> bytes:
+    """One part, whatever it holds: MXNet's reader accepts that, and SageMaker's nothing else."""
+    if len(payload) >= 1 << 29:
+        raise ValueError("a RecordIO record must be under 512 MiB")
     return b"".join([_HEADER.pack(_MAGIC, len(payload)), payload, _PADDINGS[len(payload) & 3]])
 
 
@@ -98,13 +100,8 @@ def _read_record(unpacker: Unpacker) -> Steps[bool]:
 
 def _read_plain_records(unpacker: Unpacker) -> None:
     """The fast loop. It stops at any record that is not whole and usual, and raises nothing."""
-    data, at, base, frames, starts = (
-        unpacker.data,
-        unpacker.at,
-        unpacker.base,
-        unpacker.frames,
-        unpacker.starts,
-    )
+    data, at, base = unpacker.data, unpacker.at, unpacker.base
+    frames, starts = unpacker.frames, unpacker.starts
     iterations, limit = unpacker.loop_bounds(overhead=8)
     header_at = _HEADER.unpack_from
     for _ in iterations:
@@ -119,14 +116,6 @@ def _read_plain_records(unpacker: Unpacker) -> None:
         starts.append(base + at)
         at = end
     unpacker.advance(at)
-
-
-class _Encoder(Encoder):
-    def encode(self, record: Any) -> bytes:
-        # One part, whatever it holds: MXNet's reader takes that, and SageMaker's nothing else.
-        if len(payload := super().encode(record)) >= 1 << 29:
-            raise ValueError("a RecordIO record must be under 512 MiB")
-        return _framed(payload)
 
 
 def _parse_index(data: bytes) -> Iterator[list[int]]:
@@ -165,8 +154,4 @@ class RecordIO(Format[Any]):
         return UnpackingParser(context, extent, _read, _Records)
 
     def make_encoder(self, url: str, check_head: CheckHead) -> Encoder:
-        if self.payload != "bytes":
-            raise SpecError(
-                "recordio is written from payloads that are bytes; serialise them first"
-            )
-        return _Encoder()
+        return FramingEncoder(_framed, self.name, self.payload)

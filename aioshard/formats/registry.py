@@ -20,7 +20,7 @@ from aioshard.formats.text import Text, Tsv
 from aioshard.formats.tfrecord import TFRecord
 from aioshard.formats.whole import Whole
 
-GROUP = "aioshard.formats"
+_GROUP = "aioshard.formats"
 
 BUILT_IN: tuple[Format[Any], ...] = (
     ByteLines(),
@@ -60,11 +60,11 @@ def index_kinds_of(formats: Iterable[Format[Any] | None]) -> list[IndexKind]:
 
 
 def _entry_points() -> dict[str, Any]:
-    if not any_entry_points(GROUP):
+    if not any_entry_points(_GROUP):
         return {}
     from importlib.metadata import entry_points
 
-    return {entry.name: entry for entry in entry_points(group=GROUP)}
+    return {entry.name: entry for entry in entry_points(group=_GROUP)}
 
 
 @cache

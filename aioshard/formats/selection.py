@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 
 def matching(columns: Iterable[object], names: Collection[str]) -> list[str]:
-    """In the order of `columns`. A regular expression must match a whole name."""
+    """The names, in the order of `columns`. A regular expression must match a whole name."""
     return [
         name
         for column in columns

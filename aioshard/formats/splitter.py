@@ -19,11 +19,9 @@ def as_format(splitter: object, *, shuffles: bool = False) -> Format[Any]:
     """Wrap a plain splitter. A `Format` with its own `split`, or with `decode`, counts as one."""
     if isinstance(splitter, type) or not isinstance(splitter, AsyncSplitter):
         raise TypeError(f"format must be a name or an instance of a splitter, not {splitter!r}")
-    if (
-        not isinstance(splitter, Format)
-        or type(splitter).split is not Format.split
-        or hasattr(splitter, "decode")
-    ):
+    if not isinstance(splitter, Format) or hasattr(splitter, "decode"):
+        return SplitterFormat(splitter, shuffles)
+    if type(splitter).split is not Format.split:
         return SplitterFormat(splitter, shuffles)
     if not isinstance(getattr(splitter, "name", None), str):
         raise TypeError(f"the format {type(splitter).__name__} needs a name")

@@ -17,7 +17,7 @@ def suffixes_of(url: str) -> tuple[str, ...]:
 
 
 def one_of_each_ending(shards: Iterable[Shard]) -> Iterable[Shard]:
-    """Shards that stand for all the others' suffixes, found far sooner than each one's are."""
+    """One shard for each distinct name ending. This is far faster than parsing every name."""
     return {
         url if "?" in (url := shard.url) else url.rpartition("/")[2].partition(".")[2]: shard
         for shard in shards

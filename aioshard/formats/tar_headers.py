@@ -10,7 +10,7 @@ BLOCK = 512
 _USTAR = b"ustar\0"
 _BLANK_CHECKSUM = sum(b" " * 8)
 _FILE, _PAX = b"0x"
-# Most PAX headers hold nothing else, and so say nothing to us.
+# Most PAX headers hold only times, which we ignore.
 _only_times = re.compile(rb"(?:\d\d [acm]time=[\d.]+\n)+").fullmatch
 
 
@@ -31,7 +31,7 @@ def size_in(header: bytes) -> int:
 
 
 def usual_file(data: bytes, at: int, most_pax: int) -> tuple[bytes, int, int] | None:
-    """A short cut for a file whose headers lie at `at`, whole and sound, and extend only times.
+    """The fast path for a regular file whose intact headers are at `at`, with only PAX times.
 
     It gives the name, the size and where the headers end, and raises nothing.
     """
@@ -89,6 +89,6 @@ def _number(field: bytes) -> int | None:
 
 @lru_cache(maxsize=4096)
 def _declared_sum(field: bytes) -> int | None:
-    """That of all the header's bytes. The checksum itself takes its own field for spaces."""
+    """The sum that all the header's bytes must have. The checksum counts its field as spaces."""
     checksum = _number(field)
     return None if checksum is None else checksum - _BLANK_CHECKSUM + sum(field)

@@ -10,9 +10,8 @@ from typing import Any, Literal
 from fastcrc.crc32 import iscsi as crc32c
 
 from aioshard.arguments import one_of
-from aioshard.errors import SpecError
 from aioshard.formats.base import Format
-from aioshard.formats.encoder import CheckHead, Encoder
+from aioshard.formats.encoder import CheckHead, Encoder, FramingEncoder
 from aioshard.formats.frames import Extent, Parser, too_long
 from aioshard.formats.indexes import IndexKind
 from aioshard.formats.numbers import number_rows
@@ -29,17 +28,14 @@ def _checksum(data: bytes) -> int:
     return ((crc32c(data) * 0x1_0000_0001 >> 15) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def _header_for(length: int) -> bytes:
-    return _HEADER.pack(length, _checksum(length.to_bytes(8, "little")))
-
-
 def _declared_length(header: bytes) -> int | None:
     length, checksum = _HEADER.unpack(header)
     return length if checksum == _checksum(header[:8]) else None
 
 
 def _framed(payload: bytes) -> bytes:
-    return b"".join([_header_for(len(payload)), payload, _CHECKSUM.pack(_checksum(payload))])
+    header = _HEADER.pack(len(payload), _checksum(len(payload).to_bytes(8, "little")))
+    return b"".join([header, payload, _CHECKSUM.pack(_checksum(payload))])
 
 
 class _Records(UnpackedFrames):
@@ -76,13 +72,8 @@ def _read(unpacker: Unpacker) -> Steps[None]:
 
 def _read_intact_records(unpacker: Unpacker) -> None:
     """The fast loop. It stops at any record that is not whole and intact, and raises nothing."""
-    data, at, base, frames, starts = (
-        unpacker.data,
-        unpacker.at,
-        unpacker.base,
-        unpacker.frames,
-        unpacker.starts,
-    )
+    data, at, base = unpacker.data, unpacker.at, unpacker.base
+    frames, starts = unpacker.frames, unpacker.starts
     iterations, limit = unpacker.loop_bounds(overhead=16)
     checksum_at = _CHECKSUM.unpack_from
     lengths: dict[bytes, int] = {}  # Short records repeat their headers: each is checked once.
@@ -105,11 +96,6 @@ def _read_intact_records(unpacker: Unpacker) -> None:
         starts.append(base + at)
         at = high + 4
     unpacker.advance(at)
-
-
-class _Encoder(Encoder):
-    def encode(self, record: Any) -> bytes:
-        return _framed(super().encode(record))
 
 
 def _parse_index(data: bytes) -> Iterator[list[int]]:
@@ -156,8 +142,4 @@ class TFRecord(Format[Any]):
         return UnpackingParser(context, extent, _read, _Records)
 
     def make_encoder(self, url: str, check_head: CheckHead) -> Encoder:
-        if self.payload != "bytes":
-            raise SpecError(
-                "tfrecord is written from payloads that are bytes; serialise them first"
-            )
-        return _Encoder()
+        return FramingEncoder(_framed, self.name, self.payload)

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 Steps = Generator[bool, None, T]
 """Such a generator. It yields `True` to ask for the next chunk, and `False` to end a block."""
+Read = Callable[["Unpacker"], Steps[None]]
 
 # A block ends at either limit. Parsing time goes by records, so long ones may fill more bytes.
 _BLOCK_RECORDS = 4096
@@ -54,10 +55,8 @@ class Unpacker:
 
     @property
     def is_full(self) -> bool:
-        starts = self.starts
-        return len(starts) >= _BLOCK_RECORDS or (
-            bool(starts) and self.end - starts[0] >= _BLOCK_BYTES
-        )
+        size = self.end - self.starts[0] if self.starts else 0
+        return len(self.starts) >= _BLOCK_RECORDS or size >= _BLOCK_BYTES
 
     def loop_bounds(self, overhead: int) -> tuple[range, int]:
         """Bounds for a fast loop over `data`: its iterations, and the index at which to stop.
@@ -68,7 +67,7 @@ class Unpacker:
         return range(_BLOCK_RECORDS - len(self.starts)), min(len(self.data), self.at + span)
 
     def advance(self, at: int) -> None:
-        """Go on from where a fast loop stopped."""
+        """Consume `data` up to the index at which a fast loop stopped."""
         self.at = at
         self.end = self.base + at
 
@@ -87,7 +86,7 @@ class Unpacker:
         return b"".join(parts)
 
     def skip(self, size: int) -> Steps[bool]:
-        """Pass over bytes without keeping them, and say whether the shard had them all."""
+        """Skip bytes without keeping them, and say whether the shard had them all."""
         while size > (left := len(self.data) - self.at):
             if self.ended:
                 return False
@@ -111,28 +110,22 @@ class Unpacker:
         return CorruptError(reason, url=self.context.shard.url, offset=offset)
 
     def malformed(self, reason: str, start: int) -> CorruptError:
-        """A bad first header more likely means another format than damage."""
+        """The error for a bad header. At offset 0, the wrong format is the likelier cause."""
         hint = "the file is damaged" if start else "check the format and the compression"
         return self.corrupt(f"{reason}; {hint}", start)
 
     def cut_short(self, start: int, where: str = "inside a record") -> CorruptError:
-        size = self.base + len(self.data)
-        return self.corrupt(
-            f"the shard ends {where}, after {size:,} bytes; copy or write it again", start
-        )
+        reason = f"the shard ends {where}, after {self.base + len(self.data):,} bytes"
+        return self.corrupt(f"{reason}; copy or write it again", start)
 
 
 class UnpackingParser(Parser):
     def __init__(
-        self,
-        context: SplitContext,
-        extent: Extent,
-        read: Callable[[Unpacker], Steps[None]],
-        block_type: type[UnpackedFrames],
+        self, context: SplitContext, extent: Extent, read: Read, kind: type[UnpackedFrames]
     ) -> None:
         self._unpacker = Unpacker(context, extent.start)
         self._steps = read(self._unpacker)
-        self._block_type = block_type
+        self._kind = kind
 
     def feed(self, data: bytes) -> Iterator[Frames]:
         unpacker = self._unpacker
@@ -144,7 +137,7 @@ class UnpackingParser(Parser):
                 if wants_more:
                     return
         except AioshardError:
-            yield from self._flush()
+            yield from self._flush()  # The frames before the damage.
             raise
         yield from self._flush()
 
@@ -155,7 +148,7 @@ class UnpackingParser(Parser):
     def _flush(self) -> Iterator[Frames]:
         unpacker = self._unpacker
         if unpacker.frames:
-            block = self._block_type(
+            block = self._kind(
                 unpacker.frames, unpacker.starts, unpacker.end, damaged=unpacker.damaged
             )
             block.extras = unpacker.extras

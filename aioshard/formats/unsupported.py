@@ -15,7 +15,7 @@ _FORMATS = [
     ("an Excel file", _TO_CSV, (".xlsx", ".xlsm", ".xlsb", ".xls"), rb"\xd0\xcf\x11\xe0"),
     ("a zip archive, or an Excel file", f"unpack it, or {_TO_CSV}", (".zip",), rb"PK\x03\x04"),
 ]
-_SIGNATURES = re.compile(b"|".join(b"(%s)" % each[3] for each in _FORMATS), re.DOTALL)
+SIGNATURES = re.compile(b"|".join(b"(%s)" % each[3] for each in _FORMATS), re.DOTALL)
 _BY_SUFFIX = {suffix: index for index, each in enumerate(_FORMATS) for suffix in each[2]}
 
 
@@ -24,12 +24,8 @@ def refuse_by_suffix(suffix: str, url: str) -> None:
         raise _refusal(_BY_SUFFIX[suffix], url)
 
 
-def has_unsupported_signature(head: bytes) -> bool:
-    return _SIGNATURES.match(head) is not None
-
-
 def refuse_by_signature(head: bytes, url: str) -> None:
-    if match := _SIGNATURES.match(head):
+    if match := SIGNATURES.match(head):
         raise _refusal((match.lastindex or 1) - 1, url)
 
 

@@ -13,7 +13,7 @@ Classes = dict[str, range]
 
 
 def parse_line_list(data: bytes, url: str, count: int, *, one_shard: bool) -> "array[int]":
-    """Row numbers in the file's order. A second column, such as a box's number, is passed over."""
+    """Row numbers in the file's order. A second column, such as a box's number, is ignored."""
     width = len(plain_text(data).lstrip().partition(b"\n")[0].partition(b"\r")[0].split()) or 1
     if width > 1 and not one_shard:
         raise SpecError(
@@ -49,16 +49,16 @@ def parse_classes(data: bytes, url: str, count: int) -> Classes:
 
 
 def check_classes(wanted: Collection[str], found: Sequence[Classes]) -> None:
-    format = dict.fromkeys(name for classes in found for name in classes)
-    if unknown := sorted(name for name in wanted if name not in format):
-        some = ", ".join(map(repr, list(format)[:20])) + (", …" if len(format) > 20 else "")
+    names = dict.fromkeys(name for classes in found for name in classes)
+    if unknown := sorted(name for name in wanted if name not in names):
+        some = ", ".join(map(repr, list(names)[:20])) + (", …" if len(names) > 20 else "")
         raise SpecError(f"there is no class {unknown[0]!r}; the classes are {some}")
 
 
 def by_class(
     classes: Classes, wanted: Collection[str] | None, listed: Sequence[int] | None
 ) -> tuple["array[int]", Boundaries]:
-    """Rows in the order of the classes, and each class's place among them. A list only filters."""
+    """The rows, class by class, and each class's bounds among them. `listed` only filters."""
     allowed = None if listed is None else sorted(set(listed))
     rows, boundaries = array("Q"), []
     for name, span in classes.items():

@@ -52,7 +52,7 @@ _Part = str | _Range | _Choice
 
 
 class Braces:
-    """The `count` names of a pattern, of up to `longest` characters. The last group is fastest."""
+    """The `count` names of a pattern, of up to `longest` characters. The last varies fastest."""
 
     def __init__(self, parts: list[_Part]) -> None:
         self._parts = parts

@@ -40,7 +40,7 @@ def component_matcher(pattern: str, *, file: bool) -> Callable[[str], bool]:
 
 
 class Glob:
-    """A test of whole relative paths. It follows every reading of `**` at once."""
+    """A test of whole relative paths. It tracks all ways to match `**` at once."""
 
     def __init__(self, pattern: str) -> None:
         *self._folders, last = pattern.split("/")

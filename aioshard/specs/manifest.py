@@ -47,8 +47,8 @@ SpecItem: TypeAlias = str | os.PathLike[str] | Shard | Manifest
 Spec: TypeAlias = SpecItem | Iterable[SpecItem]
 
 
-class _Home:
-    """Where a manifest lies, which gives its relative names their meaning."""
+class _Base:
+    """A manifest's folder, against which its relative names are resolved."""
 
     def __init__(self, url: str) -> None:
         address, self._query = split_query(url)
@@ -92,7 +92,7 @@ def _cut_query(reference: str) -> tuple[str, str]:
 
 def parse_manifest(data: bytes, url: str) -> Iterator[Shard]:
     """The shards that a manifest names, in its order. A local `url` must be absolute."""
-    home = _Home(url)
+    home = _Base(url)
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")
@@ -115,7 +115,7 @@ def _below(folder: str, url: str) -> Shard:
     return Shard(url, name=address[len(folder) :] if address.startswith(folder) else None)
 
 
-def _sagemaker(entries: list[Any], home: _Home) -> Iterator[Shard]:
+def _sagemaker(entries: list[Any], home: _Base) -> Iterator[Shard]:
     prefix: str | None = None
     for number, entry in enumerate(entries):
         match entry:
@@ -133,7 +133,7 @@ def _sagemaker(entries: list[Any], home: _Home) -> Iterator[Shard]:
                 )
 
 
-def _counted(document: dict[str, Any], home: _Home) -> Iterator[Shard]:
+def _counted(document: dict[str, Any], home: _Base) -> Iterator[Shard]:
     version, entries = document.get(_VERSION_KEY), document.get("shards")
     if _is_count(version) and version and version > _VERSION:
         raise home.error(
@@ -162,7 +162,7 @@ def _is_count(value: object) -> bool:
 
 def dump_manifest(shards: Iterable[Shard], manifest_url: str) -> bytes:
     """The counted manifest to store at `manifest_url`. It holds no query and no password."""
-    home = _Home(_public(manifest_url))
+    home = _Base(_public(manifest_url))
     entries = (
         {"url": _stored(each, home), "name": each.name, "size": each.size, "records": each.records}
         for each in shards
@@ -171,7 +171,7 @@ def dump_manifest(shards: Iterable[Shard], manifest_url: str) -> bytes:
     return f'{{"{_VERSION_KEY}": {_VERSION}, "shards": [\n{lines}\n]}}\n'.encode()
 
 
-def _stored(shard: Shard, home: _Home) -> str:
+def _stored(shard: Shard, home: _Base) -> str:
     if shard.url == "-":
         raise home.error("a manifest cannot name standard input")
     url = home.join(_public(shard.url))

@@ -1,4 +1,4 @@
-"""From a string to the names that it spells out."""
+"""Expands a string's lists, braces and `@N` into names."""
 
 import re
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def expand(spec: str) -> list[str]:
     names: list[str] = []
     for pattern in list_items(check_text(spec)):
         address, query = split_query(pattern)
-        for term in list(terms(address)):  # Counts every set before spelling out any.
+        for term in list(terms(address)):  # Checks the limit before making any name.
             spelled = [term] if isinstance(term, str) else term.names()
             names += (name + query for name in spelled)
     return list(dict.fromkeys(names))

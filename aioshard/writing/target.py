@@ -16,7 +16,8 @@ from aioshard.formats.compressors import COMPRESSORS
 from aioshard.formats.encoder import CheckHead, Encoder
 from aioshard.formats.indexes import IndexKind
 from aioshard.formats.registry import BUILT_IN, check_format
-from aioshard.formats.unsupported import has_unsupported_signature
+from aioshard.formats.unsupported import SIGNATURES as UNSUPPORTED
+from aioshard.formats.whole import Whole
 from aioshard.protocols import AsyncSplitter
 from aioshard.resolve.places import Places
 from aioshard.shard import Shard
@@ -76,8 +77,8 @@ def check_target(spec: Name, options: WriteOptions) -> Target:
     for name in options.keys() - WriteOptions.__annotations__.keys():
         raise TypeError(f"create() got an unexpected keyword argument {name!r}")
     one_of("overwrite", overwrite := options.get("overwrite", False), (False, True))
-    size = options.get("max_size")
-    max_size = None if size is None else byte_size("max_size", size)
+    given = options.get("max_size")
+    max_size = None if given is None else byte_size("max_size", given)
     if not isinstance(spec, Shard):
         names = _names(os.fspath(spec), numbered=max_size is not None)
     elif max_size is None:
@@ -86,26 +87,15 @@ def check_target(spec: Name, options: WriteOptions) -> Target:
         raise ValueError("a Shard names one file, so it cannot go with max_size")
     format = _format(options.get("format", "auto"), url := names.url(0))
     codec = _codec(options.get("compression", "auto"), url)
-    kinds = () if codec_by_name(url) else _index_kinds(format or _by_name(url))
+    kinds = () if codec_by_name(url) else (format or _by_name(url)).index_kinds
     index = _index(options.get("index", False), kinds if format and not codec else ())
-    name, is_text = (format.name, format.is_text) if format else ("raw", False)
-    sniffed = name == AutoFormat.name and isinstance(_by_name(url), AutoFormat)
-    check_head = partial(_check_head, format, url, codec is not None, sniffed)
-    if (encoder := format.make_encoder(url, check_head) if format else Encoder()) is None:
-        raise SpecError(f"{name} cannot be written; pass bytes with format='raw'")
-    head_size = 512 if sniffed else 16 if is_text else 0  # Tar's signature is the longest.
-    return Target(
-        names,
-        format,
-        encoder,
-        check_head,
-        head_size,
-        codec,
-        index,
-        kinds,
-        max_size,
-        bool(overwrite),
-    )
+    is_auto = isinstance(_by_name(url), AutoFormat)
+    sniffed = is_auto and format is not None and format.name == AutoFormat.name
+    check = partial(_check_head, format, url, codec is not None, sniffed)
+    if (encoder := format.make_encoder(url, check) if format else Encoder()) is None:
+        raise SpecError("this format cannot be written; pass bytes with format='raw'", url=url)
+    size = 512 if sniffed else 16 if format and format.is_text else 0  # Tar's signature has 512.
+    return Target(names, format, encoder, check, size, codec, index, kinds, max_size, overwrite)
 
 
 def _check_head(
@@ -116,12 +106,9 @@ def _check_head(
         return
     if not compressed and detect_codec(url, head) is not None:
         raise ValueError("a shard that starts with this record would be taken for compressed")
-    if (format.is_text and has_unsupported_signature(head)) or (
-        sniffed and format_by_signature(head).name != format.name
-    ):
-        raise ValueError(
-            "with this record, the start of the shard would be taken for a binary format"
-        )
+    is_other = sniffed and format_by_signature(head).name != format.name
+    if is_other or (format.is_text and UNSUPPORTED.match(head)):
+        raise ValueError("with this record, the shard's start would be taken for a binary format")
 
 
 def _file_url(spec: str) -> str:
@@ -158,26 +145,19 @@ def _names(spec: str, *, numbered: bool) -> Names:
 
 
 def indexable(url: str) -> bool:
-    return codec_by_name(url) is None and bool(_index_kinds(_by_name(url)))
+    return codec_by_name(url) is None and bool(_by_name(url).index_kinds)
 
 
-def _index_kinds(format: Format[Any] | None) -> tuple[IndexKind, ...]:
-    return format.index_kinds if format else ()
-
-
-def _by_name(url: str) -> Format[Any] | None:
-    """`None` for the suffix of a format that aioshard does not read."""
+def _by_name(url: str) -> Format[Any]:
     try:
         return detect_format([Shard(url)])
     except SpecError:
-        return None
+        return Whole()  # The only way to read an unsupported format, and it has no encoder.
 
 
 def _format(given: str | AsyncSplitter[Any], url: str) -> Format[Any] | None:
     if given == "auto":
-        if (found := _by_name(url)) is None:
-            raise SpecError("this format cannot be written; pass bytes with format='raw'", url=url)
-        return check_format(found.name) if isinstance(found, AutoFormat) else found
+        return check_format(found.name) if isinstance(found := _by_name(url), AutoFormat) else found
     if given == "raw":
         return None
     if not (format := check_format(given)).has_offsets:

@@ -6,13 +6,13 @@ import json
 import numpy as np
 import pyarrow.parquet as pq
 
-from aioshard.formats.columnar.unischema import arrays, inert, schema
+from aioshard.formats.columnar.unischema import arrays, safe_pickle, schema
 from tests.fuzz.inputs import choose, numbered
 from tests.support import DATA
 
 
 def pickled(data):
-    json.dumps([field.describe() for field in schema._fields(inert.load(data)).values()])
+    json.dumps([field.describe() for field in schema._fields(safe_pickle.load(data)).values()])
 
 
 def _saved(save):

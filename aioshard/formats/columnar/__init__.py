@@ -1,1 +1,1 @@
-"""Formats that are read by column. Only `shape` and `known` work without the `columnar` extra."""
+"""Formats that are read by column. Only `base` and `formats` work without the `columnar` extra."""

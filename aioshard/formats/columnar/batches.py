@@ -11,7 +11,7 @@ from aioshard.errors import CorruptError, LimitError
 
 
 def concatenated(tables: list[pa.Table]) -> pa.Table:
-    """A column of nulls alone takes the type that it has in another table."""
+    """The tables as one. A column of only nulls takes the type that it has in another."""
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables, promote_options="permissive")
 
 

@@ -1,4 +1,4 @@
-"""The columns that a reader gives: which they are, and how each shard's rows come to fit them."""
+"""A reader's schema, and casting each shard's tables to it."""
 
 import json
 import re
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from aioshard.errors import CorruptError, SpecError
 from aioshard.formats.columnar.partitions import partitions_in
-from aioshard.formats.columnar.types import roomy, widened
+from aioshard.formats.columnar.types import normalized, widened
 from aioshard.formats.columnar.unischema import Field
 from aioshard.formats.selection import matching
 from aioshard.shard import Shard
@@ -47,7 +47,7 @@ class Fit(NamedTuple):
 
 
 class Columns:
-    """One shard is the model. Every other must have the chosen columns, with the same types."""
+    """The chosen columns of a `model` shard. All others must have them, with the same types."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Columns:
         maps_as_dicts: bool,
     ) -> None:
         self._model = model
-        self._models: dict[str, Shard] = {}  # For the columns whose types a later shard settled.
+        self._models: dict[str, Shard] = {}  # The shard that last widened each column's type.
         self._wanted = wanted
         self._unischema = unischema
         self._maps = "lossy" if maps_as_dicts else None
@@ -71,7 +71,7 @@ class Columns:
             for name in (*above, *partitions)
             if name not in stored.names
         }
-        fields = {field.name: roomy(field) for field in stored}
+        fields = {field.name: normalized(field) for field in stored}
         fields |= {name: pa.field(name, self._partition_type(name)) for name in self._partitions}
         for column in wanted or ():
             if not matching([column], fields):
@@ -164,7 +164,7 @@ class Columns:
 
 
 def _row_maker(names: list[str]) -> Callable[..., dict[str, Any]]:
-    """A dict display is twice as fast as `dict(zip())`. No name enters the code."""
+    """Compiles a dict display, twice as fast as `dict(zip())`. Names are passed as values."""
     values = ", ".join(f"v{n}" for n in range(len(names)))
     items = ", ".join(f"k{n}: v{n}" for n in range(len(names)))
     keys = {f"k{n}": name for n, name in enumerate(names)}

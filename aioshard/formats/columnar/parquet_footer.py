@@ -30,7 +30,7 @@ class RowGroup(NamedTuple):
 
 
 def row_groups(footer: bytes) -> tuple[list[RowGroup], int]:
-    """The groups, and how many bytes past its stated size a chunk may reach."""
+    """The row groups, and how many bytes past its stated size a chunk may reach."""
     metadata, _ = parse(footer, digests={4: _row_group})
     groups = get_list(metadata, 4, RowGroup)
     # Some writers leave the total at zero.
@@ -76,7 +76,7 @@ def _decoded_size(column: Struct, values: int, dictionary_size: int) -> int:
 
 
 def _guessed_text(statistics: Struct, values: int, dictionary_size: int) -> int:
-    """Older writers do not give it. The least and the greatest value are a sample."""
+    """Estimates the strings' decoded size, which older writers omit, from the min and max."""
     ends = [len(get(statistics, field, bytes)) for field in (1, 2, 5, 6) if field in statistics]
     length = sum(ends) // len(ends) if ends else min(dictionary_size, _UNKNOWN_LENGTH)
     return length * max(0, values - get(statistics, 3, int, 0))

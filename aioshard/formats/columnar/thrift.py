@@ -16,7 +16,7 @@ _ONE_BINARY = 1 << 4 | BINARY  # The head of such a list.
 
 
 class TruncatedError(CorruptError):
-    """The struct goes on past the bytes at hand, to at least `needed`."""
+    """The struct is longer than the bytes given: it has at least `needed`."""
 
     needed = 0
 

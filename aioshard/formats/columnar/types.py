@@ -6,23 +6,23 @@ _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.larg
 _PLAIN = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
 
 
-def roomy(field: pa.Field) -> pa.Field:
-    """pyarrow cannot permute views, and pandas gives a category as few bits as one file needs."""
+def normalized(field: pa.Field) -> pa.Field:
+    """The field without views, which pyarrow cannot permute, and with wide category indices."""
     kind = field.type
     if pa.types.is_dictionary(kind):
         return field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
     if children := _children(kind):
-        return field.with_type(_with_children(kind, list(map(roomy, children))))
+        return field.with_type(_with_children(kind, list(map(normalized, children))))
     return field.with_type(_WITHOUT_VIEWS.get(kind, kind)) if _is_plain(kind) else field
 
 
 def widened(usual: pa.Field, other: pa.Field) -> pa.Field | None:
     """`usual`, made to hold the other's values too; `None` if they are of another kind."""
     usual = usual.with_nullable(usual.nullable or other.nullable)
-    kind, another = usual.type, roomy(other).type
+    kind, another = usual.type, normalized(other).type
     if kind == another or pa.types.is_null(another):
         return usual
-    if pa.types.is_null(kind):  # Its writer had only nulls or empty lists to go by.
+    if pa.types.is_null(kind):  # The writer saw only nulls or empty lists.
         return usual.with_type(another)
     if _shape(kind) != _shape(another):
         return None

@@ -27,7 +27,7 @@ class OrderedProducer(StreamingProducer):
     """A block that may be its step's last. Marking it so saves an empty block for each shard."""
 
     def _small_shards(self, progress: Progress) -> SmallShards | None:
-        if not self._pieces.cuts_at_once:
+        if not self._pieces.parses_at_once:
             return None
         size = min(_SMALL_SHARDS_SIZE, self._budget.share // 8)
         return self._schedule.first_small_shards(progress, BLOCK_SIZE, size)

@@ -61,7 +61,7 @@ class PieceReader:
         self.heads = heads
         self._headers = headers
         self._skip = skip
-        self.cuts_at_once = format.has_offsets and not (headers or skip or settings.order.even)
+        self.parses_at_once = format.has_offsets and not (headers or skip or settings.order.even)
         self._pinned: dict[str, Shard] = {}
         self._overrun = _FIRST_OVERRUN
         self.has_offsets = format.has_offsets

@@ -41,11 +41,11 @@ def take(array: pa.Array, positions: Values, nulls: Mask | None = None) -> pa.Ar
     return array.take(fixed(pa.int64(), np.ascontiguousarray(positions, np.int64), nulls))
 
 
-def checked(array: pa.Array, complaint: str) -> pa.Array:
+def checked(array: pa.Array, reason: str) -> pa.Array:
     try:
         array.validate(full=True)
     except pa.ArrowInvalid:
-        raise CorruptError(complaint) from None  # Arrow's message may quote the data.
+        raise CorruptError(reason) from None  # Arrow's message may quote the data.
     return array
 
 
@@ -53,7 +53,7 @@ def decimals(kind: pa.DataType, values: Values, nulls: Mask | None) -> pa.Array:
     return checked(fixed(kind, values, nulls), f"a value has too many digits for {kind}")
 
 
-def moments(kind: pa.DataType, values: Values, nulls: Mask | None) -> pa.Array:
+def dates_or_timestamps(kind: pa.DataType, values: Values, nulls: Mask | None) -> pa.Array:
     """Dates from days, or timestamps from milliseconds."""
     is_date = pa.types.is_date(kind)
     unit = 1 if is_date else _DAY

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from aioshard.errors import CorruptError
 from aioshard.formats.columnar.carbon import arrays, strings
+from aioshard.formats.columnar.carbon.errors import unsupported
 from aioshard.formats.columnar.carbon.numbers import decode_numbers
 from aioshard.formats.columnar.carbon.pages import Chunk, Page
-from aioshard.formats.columnar.carbon.problems import unsupported
 from aioshard.formats.columnar.carbon.schema import Column
 
 _BYTE_STRINGS = (pa.string(), pa.binary(), pa.date32())
@@ -41,7 +41,7 @@ def _decode(
         raise unsupported("nested columns in byte pages (from before 1.5)")
     if pa.types.is_struct(kind):
         for page, count in pages:
-            page.entries(count, 2)  # They hold nothing of use, but confirm the count.
+            page.entries(count, 2)  # Read only to check the count.
         members = [_decode(child, chunks, counts, nested=True) for child in column.children]
         return [_structs(kind, page_members) for page_members in zip(*members, strict=True)]
     if column.children:
@@ -77,7 +77,7 @@ def _lists(kind: pa.DataType, offsets: arrays.Values, elements: pa.Array) -> pa.
     if elements.null_count:
         nulls = np.diff(offsets) == 1
         nulls[nulls] = arrays.nulls_of(elements)[offsets[:-1][nulls]]
-        # The stand-ins must go, since Arrow allows no null key even under a null map.
+        # The placeholder entries must go, since Arrow allows no null key even under a null map.
         kept = np.ones(len(elements), np.bool_)
         kept[offsets[:-1][nulls]] = False
         elements = elements.filter(arrays.fixed(pa.bool_(), kept))

@@ -1,4 +1,4 @@
-"""Decompression that never allocates on a file's word alone."""
+"""Decompresses pages, without trusting a size that the file declares."""
 
 import sys
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from isal import igzip_lib
 from aioshard.errors import CorruptError, LimitError
 from aioshard.formats import members
 from aioshard.formats.columnar.base import Bytes
-from aioshard.formats.columnar.carbon.problems import unsupported
+from aioshard.formats.columnar.carbon.errors import unsupported
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -36,13 +36,15 @@ _CODEC_ERRORS: tuple[Any, ...] = (
 )
 
 
-def allowance(stored: int) -> int:
+def max_page_size(stored: int) -> int:
     """The most bytes that so many stored bytes may become in one page."""
     return min(MAX_PAGE_BYTES, max(_ALWAYS_ALLOWED, stored * _GZIP_RATIO))
 
 
 def too_large(stored: int) -> LimitError:
-    return LimitError(f"{stored} stored bytes expand to a page of over {allowance(stored)} bytes")
+    return LimitError(
+        f"{stored} stored bytes expand to a page of over {max_page_size(stored)} bytes"
+    )
 
 
 def decompress(compressor: bytes, data: Bytes, most: int) -> Octets:
@@ -51,7 +53,7 @@ def decompress(compressor: bytes, data: Bytes, most: int) -> Octets:
         raise unsupported(f"the compressor {compressor[:80].decode(errors='replace')!r}")
     if not data:
         return np.empty(0, np.uint8)
-    limit = min(most, allowance(len(data)))
+    limit = min(most, max_page_size(len(data)))
     try:
         plain = _DECOMPRESSORS[compressor](data, limit)
     except _CODEC_ERRORS as error:
@@ -76,7 +78,7 @@ def _snappy(data: Bytes, limit: int) -> Bytes | None:
             break
     if size > len(data) * _SNAPPY_RATIO:
         raise CorruptError("damaged snappy data: it claims more bytes than it can hold")
-    return None if size > limit else _at_once("snappy", data, size)
+    return None if size > limit else _in_one_call("snappy", data, size)
 
 
 def _zstd(data: Bytes, limit: int) -> Bytes | None:
@@ -84,20 +86,20 @@ def _zstd(data: Bytes, limit: int) -> Bytes | None:
     if size is not None and size > limit:
         return None
     if size is not None and size <= _SMALL:
-        return _at_once("zstd", data, size)
+        return _in_one_call("zstd", data, size)
     # Not `members.zstd`, which lets a frame ask for a window of 2 GiB.
-    return _gradually(zstd.ZstdDecompressor(), data, limit)
+    return _bounded(zstd.ZstdDecompressor(), data, limit)
 
 
 def _gzip(data: Bytes, limit: int) -> Bytes | None:
-    return _gradually(members.gzip(), data, min(limit, len(data) * _GZIP_RATIO))
+    return _bounded(members.gzip(), data, min(limit, len(data) * _GZIP_RATIO))
 
 
-def _at_once(name: str, data: Bytes, size: int) -> Bytes:
+def _in_one_call(name: str, data: Bytes, size: int) -> Bytes:
     return memoryview(_codec(name).decompress(data, size)) if size else b""
 
 
-def _gradually(member: members.Member, data: Bytes, limit: int) -> Bytes | None:
+def _bounded(member: members.Member, data: Bytes, limit: int) -> Bytes | None:
     plain = member.decompress(data, max_length=limit + 1)
     if len(plain) > limit:
         return None

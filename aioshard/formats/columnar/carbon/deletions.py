@@ -8,8 +8,8 @@ import numpy as np
 
 from aioshard.errors import CorruptError
 from aioshard.formats.columnar.carbon.arrays import Mask, Values
-from aioshard.formats.columnar.carbon.ends import MAX_PAGE_ROWS, Blocklet
-from aioshard.formats.columnar.carbon.problems import unsupported
+from aioshard.formats.columnar.carbon.errors import unsupported
+from aioshard.formats.columnar.carbon.metadata import MAX_PAGE_ROWS, Blocklet
 
 Deleted = dict[int, Values]
 """For each page of a blocklet that has any: its deleted rows, distinct and ascending."""
@@ -30,7 +30,7 @@ class _Delta(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
 def find_deleted(
     file_name: str, deltas: Mapping[str, bytes], blocklets: Sequence[Blocklet]
 ) -> dict[int, Deleted]:
-    """By blocklet. A delta and its data file have the same name up to the last hyphen."""
+    """Deleted rows by blocklet. A delta has its data file's name up to the last hyphen."""
     block = file_name.rpartition("-")[0]
     if deltas and not block.startswith("part-"):
         raise unsupported("deleted rows (.deletedelta files) beside a renamed data file")
@@ -59,7 +59,7 @@ def count_deleted(deleted: Deleted) -> int:
     return sum(map(len, deleted.values()))
 
 
-def survivors(deleted: Deleted, page_rows: Sequence[int]) -> Mask:
+def live_rows(deleted: Deleted, page_rows: Sequence[int]) -> Mask:
     _check(deleted, page_rows)
     starts = np.cumsum([0, *page_rows])
     kept = np.ones(starts[-1], np.bool_)

@@ -8,16 +8,16 @@ from aioshard.errors import CorruptError
 from aioshard.formats.columnar.base import Bytes, Layout, LayoutSteps, Range, RowGroup
 from aioshard.formats.columnar.carbon import arrays
 from aioshard.formats.columnar.carbon.columns import decode_column
-from aioshard.formats.columnar.carbon.deletions import count_deleted, find_deleted, survivors
-from aioshard.formats.columnar.carbon.ends import (
+from aioshard.formats.columnar.carbon.deletions import count_deleted, find_deleted, live_rows
+from aioshard.formats.columnar.carbon.errors import naming_file
+from aioshard.formats.columnar.carbon.metadata import (
     Blocklet,
-    Ends,
+    HeaderAndFooter,
     check_page_rows,
     parse_blocklets,
-    read_ends,
+    read_metadata,
 )
 from aioshard.formats.columnar.carbon.pages import Chunk, parse_chunk
-from aioshard.formats.columnar.carbon.problems import blaming
 from aioshard.formats.columnar.carbon.schema import Column, parse_columns
 from aioshard.urls import base_name
 
@@ -26,16 +26,16 @@ _ASSUMED_RATIO = 3  # Of compression, for values of varying size: the footer doe
 
 def open_layout(url: str, size: int, deletions: Mapping[str, bytes]) -> LayoutSteps:
     """`deletions` has the bytes of each `.deletedelta` file in the same folder, by base name."""
-    with blaming(url):
-        ends = yield from read_ends(size)
-        return CarbonLayout(url, ends, deletions)
+    with naming_file(url):
+        metadata = yield from read_metadata(size)
+        return CarbonLayout(url, metadata, deletions)
 
 
 class CarbonLayout(Layout):
-    def __init__(self, url: str, ends: Ends, deletions: Mapping[str, bytes]):
+    def __init__(self, url: str, metadata: HeaderAndFooter, deletions: Mapping[str, bytes]):
         self._url = url
-        self._columns, chunks = parse_columns(ends.header)
-        self._blocklets = parse_blocklets(ends, chunks)
+        self._columns, chunks = parse_columns(metadata.header)
+        self._blocklets = parse_blocklets(metadata, chunks)
         self._deleted = find_deleted(base_name(url), deletions, self._blocklets)
         self.schema = pa.schema([(name, column.type) for name, column in self._columns.items()])
         self.row_groups = [
@@ -56,7 +56,7 @@ class CarbonLayout(Layout):
         decoded = []
         for name, stored in zip(names, data, strict=True):
             column = self._columns[name]
-            with blaming(self._url, f"blocklet {row_group}, column {name!r}"):
+            with naming_file(self._url, f"blocklet {row_group}, column {name!r}"):
                 chunks = _chunks(column, blocklet, memoryview(stored).cast("B"))
                 if not page_rows:
                     page_rows = [page.rows for page in chunks[column.chunks.start].pages]
@@ -66,9 +66,9 @@ class CarbonLayout(Layout):
         table = pa.Table.from_arrays(decoded, schema=schema)
         if row_group not in self._deleted:
             return table
-        with blaming(self._url):
+        with naming_file(self._url):
             return table.filter(
-                arrays.fixed(pa.bool_(), survivors(self._deleted[row_group], page_rows))
+                arrays.fixed(pa.bool_(), live_rows(self._deleted[row_group], page_rows))
             )
 
 
@@ -84,7 +84,7 @@ def _weight(column: Column, blocklet: Blocklet) -> int:
 
 
 def _chunks(column: Column, blocklet: Blocklet, data: memoryview) -> dict[int, Chunk]:
-    """Those of a column and its descendants, by number."""
+    """The chunks of a column and its descendants, by number."""
     start, stop = _range(column, blocklet)
     if len(data) != stop - start:
         raise CorruptError("the file is cut short")

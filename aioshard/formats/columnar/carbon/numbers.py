@@ -16,6 +16,7 @@ from aioshard.formats.columnar.carbon.descriptors import (
     Descriptor,
     parse_descriptor,
 )
+from aioshard.formats.columnar.carbon.errors import unsupported
 from aioshard.formats.columnar.carbon.pages import (
     DELTA_FLOATING,
     DELTA_INTEGRAL,
@@ -24,7 +25,6 @@ from aioshard.formats.columnar.carbon.pages import (
     INTEGRAL,
     Page,
 )
-from aioshard.formats.columnar.carbon.problems import unsupported
 from aioshard.formats.columnar.carbon.schema import Column
 
 _STORAGE: dict[int, np.dtype[Any]] = {
@@ -56,7 +56,7 @@ def decode_numbers(
             raise unsupported(f"numbers in byte pages ({role})")
         descriptor = parse_descriptor(page.descriptor)
         stored = page.in_row_order(_stored(kind, page, descriptor, count, nested), count)
-        if values is None:  # Not earlier: until now, nothing had confirmed a nested count.
+        if values is None:  # Allocated only once a page has confirmed a nested count.
             values = _allocate(kind, total)
         _convert(stored, page.encoders[0], descriptor, values[start : start + count])
         if (page_nulls := page.nulls(count)) is not None:
@@ -67,7 +67,7 @@ def decode_numbers(
     if pa.types.is_decimal(kind):
         return arrays.decimals(kind, values, nulls)
     if pa.types.is_timestamp(kind):
-        return arrays.moments(kind, values, nulls)
+        return arrays.dates_or_timestamps(kind, values, nulls)
     return arrays.fixed(kind, values, nulls)
 
 

@@ -8,7 +8,7 @@ from aioshard.errors import CorruptError
 from aioshard.formats.columnar import thrift
 from aioshard.formats.columnar.carbon.arrays import Mask, Values
 from aioshard.formats.columnar.carbon.compressors import Octets, decompress
-from aioshard.formats.columnar.carbon.problems import unsupported
+from aioshard.formats.columnar.carbon.errors import unsupported
 from aioshard.formats.columnar.thrift import Struct, get, get_list
 
 DICTIONARY = 0

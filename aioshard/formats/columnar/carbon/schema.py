@@ -6,8 +6,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from aioshard.errors import CorruptError
+from aioshard.formats.columnar.carbon.errors import unsupported
 from aioshard.formats.columnar.carbon.pages import DICTIONARY, GLOBAL_DICTIONARY
-from aioshard.formats.columnar.carbon.problems import unsupported
 from aioshard.formats.columnar.thrift import Struct, get, get_list
 
 _DECIMAL, _DATE, _ARRAY, _STRUCT, _MAP = 5, 7, 20, 21, 23

@@ -9,7 +9,12 @@ import pyarrow as pa
 from aioshard.errors import CorruptError
 from aioshard.formats.columnar.carbon import arrays
 from aioshard.formats.columnar.carbon.arrays import Mask, Values
-from aioshard.formats.columnar.carbon.compressors import Octets, allowance, decompress, too_large
+from aioshard.formats.columnar.carbon.compressors import (
+    Octets,
+    decompress,
+    max_page_size,
+    too_large,
+)
 from aioshard.formats.columnar.carbon.descriptors import parse_descriptor
 from aioshard.formats.columnar.carbon.pages import DIRECT, LONG_LENGTHS, Chunk, Page
 from aioshard.formats.columnar.thrift import get, get_list
@@ -23,7 +28,7 @@ _STORAGE_LENGTH_WIDTHS = {0: 2, 15: 2, 18: 4, 19: 4}
 
 
 class Strings(NamedTuple):
-    """Values where they lie, each after its length."""
+    """Strings still in their page's bytes, where each follows its length."""
 
     data: Octets
     starts: Values
@@ -93,7 +98,7 @@ def decode_strings(
         nulls, positions = values.nulls(kind == pa.binary()), np.arange(stored)
     positions = page.in_row_order(positions, count)
     stored_size = len(page.data) + (dictionary.stored_size if dictionary else 0)
-    if np.append(values.lengths, 0)[positions].sum() > allowance(stored_size):
+    if np.append(values.lengths, 0)[positions].sum() > max_page_size(stored_size):
         raise too_large(stored_size)
     return values.take(kind, positions, nulls[positions])
 
@@ -110,11 +115,11 @@ def decode_dates(page: Page, count: int) -> pa.Array:
         keys = np.full(stored, _NULL_KEY, np.int64)
         keys[present] = _integers_at(values.data, values.starts[present], 4) ^ (1 << 31)
     keys = page.in_row_order(keys, count)
-    return arrays.moments(pa.date32(), keys - _EPOCH_KEY, keys == _NULL_KEY)
+    return arrays.dates_or_timestamps(pa.date32(), keys - _EPOCH_KEY, keys == _NULL_KEY)
 
 
 def decode_tagged_decimals(kind: pa.DataType, page: Page, count: int) -> pa.Array:
-    """Each is a byte for its scale, then its unscaled value, big-endian."""
+    """A decimal is a byte for its scale, then its unscaled value, big-endian."""
     values = _read(page, page.stored_count(count))
     nulls = values.nulls(empty_is_null=True)
     starts, sizes = values.starts[~nulls], values.lengths[~nulls] - 1

@@ -1,4 +1,4 @@
-"""Finds the fields in the inert form of a pickled Unischema, as each release wrote it."""
+"""Finds the fields in a pickled Unischema of any release, without unpickling it."""
 
 import re
 from typing import Any
@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from aioshard.errors import CorruptError
 from aioshard.formats.columnar.unischema.field import Field
-from aioshard.formats.columnar.unischema.inert import Call, Global, load
+from aioshard.formats.columnar.unischema.safe_pickle import Call, Global, load
 
 _KEY = b"dataset-toolkit.unischema.v1"
 _CODEC_MODULES = {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from aioshard.errors import CorruptError
 from aioshard.formats.columnar import thrift
 from aioshard.formats.columnar.base import Range
-from aioshard.formats.columnar.carbon.problems import unsupported
+from aioshard.formats.columnar.carbon.errors import unsupported
 from aioshard.formats.columnar.thrift import Struct, get, get_list
 
 MAX_PAGE_ROWS = 1 << 16  # Writers stop at 32,000, and a row id has 16 bits.
@@ -18,7 +18,7 @@ _POINTER = 8  # The file ends with the footer's offset.
 _VERSION_3 = b"\x15\x06"
 
 
-class Ends(NamedTuple):
+class HeaderAndFooter(NamedTuple):
     header: Struct
     footer: Struct
     body: Range
@@ -34,7 +34,7 @@ class Blocklet(NamedTuple):
     """Empty in files from before 1.6."""
 
 
-def read_ends(size: int) -> Generator[list[Range], list[bytes], Ends]:
+def read_metadata(size: int) -> Generator[list[Range], list[bytes], HeaderAndFooter]:
     if size <= _POINTER:
         raise CorruptError(f"{size} bytes are too few for a CarbonData file")
     if size <= 2 * _GUESS:
@@ -48,16 +48,16 @@ def read_ends(size: int) -> Generator[list[Range], list[bytes], Ends]:
     if not get(header, 3, bool, True):
         raise unsupported("streaming files, which have no footer")
     footer, footer_start = yield from _read_footer(tail, size)
-    return Ends(header, footer, (header_size, footer_start))
+    return HeaderAndFooter(header, footer, (header_size, footer_start))
 
 
-def parse_blocklets(ends: Ends, chunks: int) -> list[Blocklet]:
-    blocklets = [_blocklet(info, chunks) for info in get_list(ends.footer, 4, dict)]
-    start, stop = ends.body
+def parse_blocklets(metadata: HeaderAndFooter, chunks: int) -> list[Blocklet]:
+    blocklets = [_blocklet(info, chunks) for info in get_list(metadata.footer, 4, dict)]
+    start, stop = metadata.body
     bounds = [start, *(bound for blocklet in blocklets for bound in blocklet.bounds), stop]
     if any(left > right for left, right in pairwise(bounds)):
         raise CorruptError("the footer's offsets are out of order, or outside the file")
-    if sum(blocklet.rows for blocklet in blocklets) != get(ends.footer, 1, int):
+    if sum(blocklet.rows for blocklet in blocklets) != get(metadata.footer, 1, int):
         raise CorruptError("the footer's row count is not the sum of its blocklets'")
     return blocklets
 

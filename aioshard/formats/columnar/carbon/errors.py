@@ -1,4 +1,4 @@
-"""Errors are raised without a place, which `blaming` adds on their way out."""
+"""The decoders raise errors without a URL. `naming_file` adds it, and the column."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ def unsupported(feature: str) -> SpecError:
 
 
 @contextmanager
-def blaming(url: str, part: str = "") -> Iterator[None]:
+def naming_file(url: str, part: str = "") -> Iterator[None]:
     try:
         yield
     except (CorruptError, LimitError, SpecError) as error:
