@@ -109,6 +109,40 @@ def test_a_first_record_that_looks_compressed_is_refused(tmp_path):
         writer.write(gzip.compress(b"a"))
 
 
+def test_the_manuals_format_reads_and_resumes(path):
+    page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
+    [code] = [part for part in page.split("```python") if "class FixedParser" in part]
+    exec(code.partition("```")[0], names := {})
+    state = state_after_one(path, names["Fixed"](4))
+    with sync.open(path, format=names["Fixed"](4), state=state, positions=True) as reader:
+        assert [(at.offset, data) for at, data in reader][:2] == [(4, b"EFGH"), (8, b"IJKL")]
+    with pytest.raises(StateError, match="other options"):
+        list(sync.open(path, format=names["Fixed"](8), state=state))
+
+
+def test_a_format_with_a_header_has_a_writer_and_a_table(tmp_path):
+    class WithHeader(JsonSeq):
+        def make_parser(self, context, head, extent):
+            parser = super().make_parser(context, head, extent)
+            parser.extent = extent._replace(start=max(3, extent.start))
+            return parser
+
+        def make_encoder(self, url, check_head):
+            encoder = super().make_encoder(url, check_head)
+            encoder.header = b"v1\n"
+            return encoder
+
+    with sync.create(tmp_path / "a@3", format=WithHeader(), index=True) as writer:
+        writer.write_many([1, 2])
+    assert [Path(s.url).read_bytes() for s in writer.shards] == [
+        b"v1\n\x1e1\n",
+        b"v1\n\x1e2\n",
+        b"v1\n",
+    ]
+    with sync.open_indexed(tmp_path, format=WithHeader(), missing_index="error") as table:
+        assert list(table) == [1, 2]
+
+
 class Grid(ColumnarFormat):
     """Row groups of one byte column, and a footer with their sizes."""
 
