@@ -16,8 +16,8 @@ from tests.support import DATA
 
 np, pa = need_package("numpy"), need_package("pyarrow")
 
-from tests import carbon_writer as w  # noqa: E402
 from tests.formats import carbon_mutations as mutations  # noqa: E402
+from tests.formats import carbon_writer as w  # noqa: E402
 from tests.formats.carbon import NAME, decode, expected_rows, layout_of, noted_values  # noqa: E402
 from tests.formats.carbon_writer import Chunk, Page, carbon_file, column, descriptor  # noqa: E402
 
