@@ -42,7 +42,7 @@ if _typing.TYPE_CHECKING:
         WritableSource,
     )
     from aioshard.reading.reader import Reader
-    from aioshard.shard import Directory, Position, Shard
+    from aioshard.shard import SKIP, Directory, Position, Shard
     from aioshard.specs.manifest import Manifest
     from aioshard.table.table import Table
     from aioshard.writing.writer import Writer
@@ -50,6 +50,7 @@ if _typing.TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "SKIP",
     "Abilities",
     "AccessError",
     "AioshardError",

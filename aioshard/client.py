@@ -164,7 +164,8 @@ def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
         compression="auto": A codec's name, or `None` for the stored bytes.
         columns=None: Keep only these: names, compiled patterns, or positions for "tsv".
         where=None: A plain function of a record. Only the records that it accepts are given.
-        transform=None: A plain function that is applied to each record, after `where`.
+        transform=None: A plain function that is applied to each record, after `where`. It may
+            return `aioshard.SKIP` to drop the record.
         positions=False: Give `(Position, record)` pairs.
         epochs=1: The number of passes, or `None` for no end.
         start_epoch=0: The number of the first epoch, which chooses its shuffled order.
@@ -179,6 +180,10 @@ def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
         on_error="raise": For corrupt data, "skip", or a function that gets each `CorruptError`.
         max_record="256MiB": The size of the longest record allowed.
         progress=False: Draw a progress bar on standard error.
+        workers=1: How many threads or processes run decoding, `where` and `transform`, or "auto"
+            for one on each core. Records, order, errors and states stay the same.
+        pool="thread": "process" for Python code that holds the GIL. The functions and the records
+            must then pickle.
 
     Raises:
         TypeError, ValueError: An option is wrong. The other errors come when the reader is used.

@@ -2,6 +2,8 @@
 
 import os
 from dataclasses import dataclass
+from enum import Enum
+from typing import Final
 
 from aioshard.arguments import public
 from aioshard.errors import ChangedError
@@ -102,3 +104,14 @@ class Position:
     shard: Shard
     offset: int | None
     number: int | None
+
+
+class _Skip(Enum):
+    SKIP = "SKIP"
+
+    def __repr__(self) -> str:
+        return "aioshard.SKIP"
+
+
+SKIP: Final = _Skip.SKIP
+"""What a `transform` returns to drop its record."""

@@ -8,6 +8,7 @@ from aioshard.batching import Undecoded, View
 from aioshard.formats.frames import Decode
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Step
+from aioshard.reading.records import Encoded, Outcome
 from aioshard.shard import Position
 
 
@@ -17,7 +18,16 @@ class Block:
     Subclasses hold the frames. This class has none, and only ends its step, perhaps with an error.
     """
 
-    __slots__ = ("bytes_so_far", "decode", "ends_step", "fault", "sequence", "size", "step")
+    __slots__ = (
+        "__weakref__",
+        "bytes_so_far",
+        "decode",
+        "ends_step",
+        "fault",
+        "sequence",
+        "size",
+        "step",
+    )
 
     def __init__(self, step: Step, size: int = 0, fault: Exception | None = None) -> None:
         self.step = step
@@ -38,6 +48,11 @@ class Block:
     def decoder(self, index: int) -> Decode:
         """The function that decodes this one frame."""
         raise IndexError(index)
+
+    def encoded(self, low: int, high: int, *, to_pickle: bool = False) -> Encoded:
+        """These frames with their decoders. To be pickled, they must refer to nothing large."""
+        decode = self.decode or [self.decoder(index) for index in range(low, high)]
+        return Encoded(self.frames(low, high), decode)
 
     def position(self, index: int) -> Position:
         raise IndexError(index)
@@ -71,3 +86,16 @@ class ArrowBlock(Block):
     def row_group_end(self, index: int) -> int:
         following = bisect_right(self.breaks, index)
         return self.breaks[following] if following < len(self.breaks) else self.count()
+
+
+class WorkerBlock(Block):
+    """Frames `low` up to `high` of another block, with their outcome if a worker decoded them."""
+
+    __slots__ = ("block", "high", "low", "outcome", "view")
+
+    def __init__(self, block: Block, low: int, high: int, view: View | None) -> None:
+        super().__init__(block.step, block.size * (high - low) // (block.count() or 1))
+        self.block, self.low, self.high = block, low, high
+        self.view = view
+        """The view that the worker decodes for, or `None` if no worker is needed."""
+        self.outcome: Outcome | None = None

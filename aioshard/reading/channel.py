@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from aioshard.arguments import KIB
+from aioshard.batching import View
 from aioshard.errors import UnavailableError
 from aioshard.plan.schedule import Step
 from aioshard.reading.blocks import Block
@@ -46,6 +47,8 @@ class Channel:
         """Whether the consumer reads `by_shard`, so that no block may hold several shards."""
         self.abandoned: Step | None = None
         """A step whose remaining records the consumer does not want."""
+        self.view: View = "records"
+        """The view that the consumer last asked for."""
         self.asked = Signal()
         """Set when the consumer first asks for a block."""
 
@@ -84,7 +87,11 @@ class Channel:
         self, error: UnavailableError, is_next: Callable[[], bool] = lambda: True
     ) -> None:
         """`is_next` says whether the producer has nothing left to put before the failed data."""
-        await wait_to_retry(error, lambda: self._arrival.blocked_since() if is_next() else math.inf)
+        await wait_to_retry(error, lambda: self.blocked_since() if is_next() else math.inf)
+
+    def blocked_since(self) -> float:
+        """When the user began to wait for the next block, or infinity."""
+        return self._arrival.blocked_since()
 
     def put_back(self, block: Block) -> None:
         if not self._blocks or self._blocks[0].sequence > block.sequence:

@@ -19,7 +19,7 @@ from aioshard.reading.consume.provider import DecodedBlock, Provider, Stats
 from aioshard.reading.consume.state import ReaderState
 from aioshard.reading.options import check_state
 from aioshard.runtime.signals import Signal
-from aioshard.shard import Shard
+from aioshard.shard import Position, Shard
 
 Until = Literal["first", "all"]
 
@@ -45,6 +45,9 @@ class _Part(NamedTuple):
         if state_after is None or (not used and self.block.records):
             return self.state_before()
         return state_after(used)
+
+    def position(self, more: int) -> Position | None:
+        return self.block.position(self.used + more) if self.block.position else None
 
 
 class _MixIndex(NamedTuple):
@@ -84,6 +87,7 @@ class Mix(Provider):
         for reader in readers:
             reader.join_mix()
             reader.provider.stopping.subscribe(self._close_all)
+        self.join_mix({})
 
     @property
     def is_open(self) -> bool:
@@ -103,6 +107,14 @@ class Mix(Provider):
             )
         for provider in self._providers:
             provider.check_view(view)
+
+    def join_mix(self, pools: dict[tuple[str, int], Any]) -> None:
+        for provider in self._providers:
+            provider.join_mix(pools)
+
+    def keep_positions(self) -> None:
+        for provider in self._providers:
+            provider.keep_positions()
 
     def start(self) -> Signal | None:
         if not self._is_loaded and self.saved is not None:
@@ -138,6 +150,7 @@ class Mix(Provider):
                 records,
                 _MixIndex(index.draws + len(records), after),
                 lambda delivered: self._dump(index, choices[:delivered]),
+                position=lambda n: parts[choices[n]].position(choices[:n].count(choices[n])),
             )
         if choice is None:
             return DecodedBlock([], index, ends_all=True)

@@ -40,6 +40,8 @@ class ReadOptions(TypedDict, total=False):
     on_error: OnError
     max_record: Size
     progress: bool
+    workers: int | Literal["auto"]
+    pool: Literal["thread", "process"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,8 @@ class Settings:
     on_error: OnError
     max_record: int
     progress: bool
+    workers: int
+    pool: str
 
     @property
     def skips(self) -> bool:
@@ -86,7 +90,10 @@ def check_options(options: ReadOptions) -> Settings:
         on_error=on_error,
         max_record=byte_size("max_record", options.get("max_record", "256MiB")),
         progress=_flag("progress", options.get("progress", False)),
+        workers=_workers(options.get("workers", 1)),
+        pool=options.get("pool", "thread"),
     )
+    one_of("pool", settings.pool, ("thread", "process"))
     if settings.order.even and (settings.where or settings.skips):
         raise ValueError("even needs every record, so it cannot go with where or with skipping")
     return settings
@@ -103,6 +110,14 @@ def check_state(state: Saved | None) -> Saved | None:
             f"state must be what state_dict() gave, or a list of them, not {type(state).__name__}"
         )
     return state
+
+
+def _workers(value: int | str) -> int:
+    if value != "auto":
+        return whole_number("workers", value, minimum=1)
+    import loky  # It knows of the process's CPU affinity, and of a container's quota.
+
+    return int(loky.cpu_count())
 
 
 def _flag(name: str, value: object) -> bool:

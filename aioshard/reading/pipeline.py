@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from aioshard.batching import View
@@ -17,6 +17,9 @@ from aioshard.reading.consume.provider import DecodedBlock, Provider, Stats
 from aioshard.reading.consume.receiver import FrameIndex, Receiver
 from aioshard.reading.options import Settings
 from aioshard.reading.producer import Context, Plan, Producer
+from aioshard.reading.records import Functions
+from aioshard.reading.workers.dispatcher import Dispatcher
+from aioshard.reading.workers.pools import make_pool
 from aioshard.resources import Resources
 from aioshard.runtime.scope import Scope
 from aioshard.runtime.signals import Signal
@@ -50,7 +53,14 @@ class Pipeline(Provider):
         self._is_table, self._is_columnar = is_table, is_columnar
         self._counters = Counters()
         self._skip = Skipper(settings.on_error) if settings.skips else None
+        self._functions = Functions(
+            settings.where, settings.transform, None, settings.skips, order.even is not None
+        )
+        self._pool = make_pool(settings, self._functions)
         self._channel = Channel()
+        """The consumer's. With workers, the producer fills another, for the dispatcher."""
+        self._produced = self._channel if self._pool is None else Channel()
+        self._keeps_positions = False
         self._opened, self._plan_chosen = Signal(), Signal()
         self._failure: Exception | None = None
         self._receiver: Receiver | None = None
@@ -91,8 +101,14 @@ class Pipeline(Provider):
         elif self._is_columnar:
             raise no_payloads()
 
-    def join_mix(self) -> None:
+    def join_mix(self, pools: dict[tuple[str, int], Any]) -> None:
         self._plan_chosen.set()
+        if (own := self._pool) is not None:
+            self._pool = pools.setdefault((self._settings.pool, own.workers), own)
+            self._pool.add(self._functions)
+
+    def keep_positions(self) -> None:
+        self._keeps_positions = True
 
     def start(self) -> Signal | None:
         if self._receiver is not None:
@@ -113,7 +129,9 @@ class Pipeline(Provider):
         return found
 
     def stats(self) -> Stats:
-        return Stats(**asdict(self._counters), skipped=self._skip.count if self._skip else 0)
+        corrupt = self._skip.count if self._skip else 0
+        by_transform = self._receiver.decoder.skipped if self._receiver else 0
+        return Stats(**asdict(self._counters), skipped=corrupt + by_transform)
 
     def begin_by_shard(self) -> None:
         order = self._settings.order
@@ -154,6 +172,7 @@ class Pipeline(Provider):
     def _receiving(self) -> Receiver:
         assert self._receiver is not None
         self._plan_chosen.set()
+        self._receiver.keeps_positions = self._keeps_positions
         return self._receiver
 
     def _early_end(self) -> Exception | None:
@@ -161,12 +180,17 @@ class Pipeline(Provider):
         return self._failure or (self.closed_error() if self.stopping.is_set else None)
 
     async def _run(self) -> None:
-        self.scopes[0].exits.callback(self._channel.discard)
+        exits = self.scopes[0].exits
+        exits.callback(self._channel.discard)
+        exits.callback(self._produced.discard)
+        if self._pool is not None:
+            exits.push_async_callback(self._pool.aclose)
+        await self._fill(self._produced, self._produce)
+
+    async def _fill(self, channel: Channel, work: Callable[[], Awaitable[None]]) -> None:
+        """Do the work that fills a channel, and keep its error for the end of the records."""
         try:
-            await self._open()
-            if self._has_two_plans():  # The user's first call shows whether it is `by_shard`.
-                await self._plan_chosen.wait()
-            await self._producer.run(self._plan)
+            await work()
         except Exception as error:
             self._failure = error
         except asyncio.CancelledError:
@@ -174,12 +198,20 @@ class Pipeline(Provider):
             raise
         finally:
             self._opened.set()
-            self._channel.end()
+            channel.end()
+
+    async def _produce(self) -> None:
+        if self._pool is not None:
+            self._pool.start()
+        await self._open()
+        if self._has_two_plans():  # The user's first call shows whether it is `by_shard`.
+            await self._plan_chosen.wait()
+        await self._producer.run(self._plan)
 
     async def _open(self) -> None:
         settings, resources, channel = self._settings, self._resources, self._channel
         context = Context(
-            settings, self.saved, resources, self.tasks, self._counters, channel, self._skip
+            settings, self.saved, resources, self.tasks, self._counters, self._produced, self._skip
         )
         while True:
             try:
@@ -187,7 +219,13 @@ class Pipeline(Provider):
                 break
             except UnavailableError as error:
                 await wait_to_retry(error, self._opened.blocked_since)
-        decoder = Decoder(settings, producer.select_columns, self._skip)
+        functions = replace(self._functions, select_columns=producer.select_columns)
+        if self._pool is not None:
+            dispatcher = Dispatcher(
+                self._produced, channel, self._pool, functions, resources.budget
+            )
+            self.tasks.spawn(self._fill(channel, dispatcher.run))
+        decoder = Decoder(functions, settings.positions, self._skip)
         threads = resources.threads.functions
         receiver = Receiver(channel, decoder, self._dump, producer.plan.schedule, threads)
         self.scopes[0].exits.push_async_callback(receiver.stop, wait=resources.is_implicit)

@@ -5,7 +5,6 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any, Generic, NoReturn, Self, TypeVar, cast, overload
 
-from aioshard.arguments import whole_number
 from aioshard.batching import ByCount
 from aioshard.plan.state import State
 from aioshard.protocols import BatchStrategy
@@ -16,7 +15,7 @@ from aioshard.reading.consume.batches import (
     plain_size,
 )
 from aioshard.reading.consume.buffer import Buffer
-from aioshard.reading.consume.mapping import Mapper
+from aioshard.reading.consume.mapping import Calls, Mapper
 from aioshard.reading.consume.provider import Provider, Stats
 from aioshard.reading.consume.state import ReaderState
 from aioshard.runtime.signals import LoopWaiter
@@ -72,8 +71,17 @@ class Records(_AsyncOnly, Generic[T]):
         """
         return Batches(self, as_strategy(self._buffer, strategy))
 
-    def map(self, function: Callable[[T], Awaitable[R]], concurrency: int = 8) -> AsyncIterator[R]:
+    def map(
+        self,
+        function: Callable[[T], Awaitable[R]],
+        concurrency: int = 8,
+        *,
+        buffer: int | None = None,
+    ) -> AsyncIterator[R]:
         """The results of an async function of each record, in order, `concurrency` at a time.
+
+        While the caller waits for a slow call, others go on, and up to `buffer` of their results
+        wait their turn: by default 32 times `concurrency`, or fewer if they are large.
 
         The state counts only the results that were delivered. The function's exception is raised
         in its turn, and that record stays the reader's next. A cancelled call consumes nothing.
@@ -81,7 +89,7 @@ class Records(_AsyncOnly, Generic[T]):
             async for answer in reader.map(ask_model, concurrency=64):
                 print(answer)
         """
-        return _Mapped(self, one_by_one, function, concurrency)
+        return _Mapped(self, one_by_one, function, Calls(concurrency, buffer))
 
 
 class ShardRecords(Records[T]):
@@ -119,9 +127,15 @@ class Batches(_AsyncOnly, Generic[T]):
                 buffer.needs_lock -= 1
             return await buffer.raise_end(self._records._waiter)
 
-    def map(self, function: Callable[[T], Awaitable[R]], concurrency: int = 8) -> AsyncIterator[R]:
+    def map(
+        self,
+        function: Callable[[T], Awaitable[R]],
+        concurrency: int = 8,
+        *,
+        buffer: int | None = None,
+    ) -> AsyncIterator[R]:
         """The results of an async function of each batch, in order. See `Reader.map`."""
-        return _Mapped(self._records, self._strategy, function, concurrency)
+        return _Mapped(self._records, self._strategy, function, Calls(concurrency, buffer))
 
 
 class _Mapped(_AsyncOnly):
@@ -130,13 +144,13 @@ class _Mapped(_AsyncOnly):
         records: Records[Any],
         strategy: BatchStrategy[Any, Any],
         function: Callable[[Any], Awaitable[Any]],
-        concurrency: int,
+        calls: Calls,
     ) -> None:
         if not callable(function):
             raise TypeError(f"map needs an async function, not {function!r}")
-        concurrency = whole_number("concurrency", concurrency, minimum=1)
+        records._buffer.provider.keep_positions()
         self._records = records
-        self._mapper = Mapper(records._buffer, strategy, function, concurrency)
+        self._mapper = Mapper(records._buffer, strategy, function, calls)
 
     async def __anext__(self) -> Any:
         return await self._mapper.next()

@@ -5,14 +5,11 @@ Ctrl-C must not strike between records leaving the buffer and their reaching the
 """
 
 import threading
-import weakref
-from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import repeat, starmap
 from typing import Any, Generic, Self, TypeVar, overload
 
-from aioshard.arguments import whole_number
 from aioshard.batching import ByCount
 from aioshard.protocols import BatchStrategy
 from aioshard.reading.consume.batches import (
@@ -23,9 +20,10 @@ from aioshard.reading.consume.batches import (
     plain_size,
 )
 from aioshard.reading.consume.buffer import Buffer
+from aioshard.reading.consume.mapping import Calls
 from aioshard.reading.options import check_plain_function
-from aioshard.runtime.signals import BlockingWaiter, LoopWaiter, Signal, block_until_any
-from aioshard.runtime.threads import Threads
+from aioshard.runtime.signals import BlockingWaiter, LoopWaiter
+from aioshard.sync.mapping import Mapper
 from aioshard.sync.portal import Portal, run_here
 
 T = TypeVar("T")
@@ -83,8 +81,13 @@ class Records(Generic[T]):
         """
         return Batches(self, as_strategy(self._buffer, strategy))
 
-    def map(self, function: Callable[[T], R], concurrency: int = 8) -> Iterator[R]:
+    def map(
+        self, function: Callable[[T], R], concurrency: int = 8, *, buffer: int | None = None
+    ) -> Iterator[R]:
         """The results of a plain function of each record, in order, from `concurrency` threads.
+
+        While the caller waits for a slow call, others go on, and up to `buffer` of their results
+        wait their turn: by default 32 times `concurrency`, or fewer if they are large.
 
         The state counts only the results that were delivered. The function's exception is raised
         in its turn, and that record stays the reader's next.
@@ -92,7 +95,7 @@ class Records(Generic[T]):
             for answer in reader.map(ask_model, concurrency=64):
                 print(answer)
         """
-        return _Mapped(Batches(self, one_by_one), function, concurrency)
+        return _Mapped(Batches(self, one_by_one), function, Calls(concurrency, buffer))
 
     def _exclusively(self, take: Callable[[Buffer], R]) -> R:
         """Call `take` while no other thread may take a record."""
@@ -146,9 +149,11 @@ class Batches(Generic[T]):
     def __next__(self) -> T:
         return self._records._exclusively(self._next_batch)
 
-    def map(self, function: Callable[[T], R], concurrency: int = 8) -> Iterator[R]:
+    def map(
+        self, function: Callable[[T], R], concurrency: int = 8, *, buffer: int | None = None
+    ) -> Iterator[R]:
         """The results of a plain function of each batch, in order, from this many threads."""
-        return _Mapped(Batches(self._records, self._strategy), function, concurrency)
+        return _Mapped(Batches(self._records, self._strategy), function, Calls(concurrency, buffer))
 
     def _next_batch(self, buffer: Buffer) -> T:
         if self._size and run_here(buffer.has_records(self._size, BLOCKING)):
@@ -176,55 +181,16 @@ class Batches(Generic[T]):
         return thread.call(partial(runner.batch_at, start), cancel_on=stopping)
 
 
-class _Call:
-    """One call of a mapped function. A `Future` has a lock, which Ctrl-C could leave held."""
-
-    def __init__(self, pending: PendingBatch) -> None:
-        self.pending = pending
-        self.done = Signal()
-        self.is_wanted = True
-        self.result: Any = None
-        self.error: BaseException | None = None
-
-    def run(self, function: Callable[[Any], Any]) -> None:
-        try:
-            if self.is_wanted:
-                self.result = function(self.pending.batch)
-        except StopIteration as error:
-            self.error = RuntimeError("the mapped function raised StopIteration")
-            self.error.__cause__ = error
-        except BaseException as error:
-            self.error = error
-        self.done.set()
-
-
-class _ResultReady(Exception):
-    pass
-
-
-class _UntilResult(BlockingWaiter):
-    """Gives up waiting for records once there is a result to deliver."""
-
-    def __init__(self, calls: deque[_Call]) -> None:
-        self._calls = calls
-
-    async def wait(self, signal: Signal, timeout: float | None = None) -> None:
-        block_until_any([signal, self._calls[0].done] if self._calls else [signal], timeout)
-        if self._calls and self._calls[0].done.is_set:
-            raise _ResultReady
-
-
 class _Mapped:
-    """The records of a call in flight stay in the buffer until its result is delivered."""
+    """The iterator that `map` gives."""
 
-    def __init__(self, batches: Batches[Any], function: Callable[[Any], Any], concurrency: int):
+    def __init__(self, batches: Batches[Any], function: Callable[[Any], Any], calls: Calls) -> None:
         check_plain_function("the mapped function", function)
         self._batches = batches
-        self._function = function
-        self._concurrency = whole_number("concurrency", concurrency, minimum=1)
-        self._calls: deque[_Call] = deque()
-        batches._waiter = _UntilResult(self._calls)
-        self._pool: Threads | None = None
+        self._queue = calls.queue
+        self._mapper = Mapper(function, calls)
+        batches._waiter = self._mapper.waiter
+        batches._records._buffer.provider.keep_positions()
 
     def __iter__(self) -> Self:
         return self
@@ -233,53 +199,9 @@ class _Mapped:
         return self._batches._records._exclusively(self._next_result)
 
     def _next_result(self, buffer: Buffer) -> Any:
-        calls = self._calls
-        while True:
-            if calls and not run_here(calls[0].pending.is_next(buffer, BLOCKING)):
-                while calls:
-                    calls.pop().is_wanted = False
-            self._top_up(buffer)
-            if not calls:
-                pool, self._pool = self._pool, None
-                if pool is not None:
-                    pool.shutdown(cancel_futures=False)
-                self._batches._records._raise_end()
-            call = calls[0]
-            if not call.done.is_set:
-                block_until_any([call.done, buffer.provider.stopping])
-            if run_here(call.pending.is_next(buffer, BLOCKING)):
-                if call.error is not None:
-                    raise call.error
-                call.pending.deliver(buffer)
-                del calls[0]
-                return call.result
-
-    def _top_up(self, buffer: Buffer) -> None:
-        calls = self._calls
-        while len(calls) < self._concurrency:
-            start = calls[-1].pending.stop if calls else buffer.delivered
-            try:
-                pending = self._batches._batch_at(start)
-            except Exception:
-                if calls:
-                    return  # A result is ready, or the error comes again after the results.
-                raise
-            if pending is None:
-                return
-            if self._pool is None:
-                self._pool = self._new_pool(buffer.provider.stopping)
-            self._pool.submit((call := _Call(pending)).run, self._function)
-            calls.append(call)
-
-    def _new_pool(self, stopping: Signal) -> Threads:
-        """Its threads end when the reader closes, or when this iterator is dropped."""
-        pool = Threads(self._concurrency)
-        stop = partial(pool.shutdown, wait=False, cancel_futures=False)
-        stopping.subscribe(stop)
-        weakref.finalize(self, _drop_pool, stopping, stop).atexit = False
-        return pool
-
-
-def _drop_pool(stopping: Signal, stop: Callable[[], None]) -> None:
-    stopping.unsubscribe(stop)
-    stop()
+        if (call := self._mapper.finished_call(buffer, self._batches._batch_at)) is None:
+            return self._batches._records._raise_end()
+        call.check(buffer)
+        call.pending.deliver(buffer)
+        del self._queue[0]
+        return call.result

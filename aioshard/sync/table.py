@@ -99,8 +99,7 @@ class Table(TableBase, Generic[T]):
         record: T = MISS if self._local is None else self._local.get(index)
         if record is not MISS:
             self._delivered += 1
-            transform = self._transform
-            return record if transform is None else transform(record)
+            return record if self._transform is None else self._access.transformed([record])[0]
         record = self.get_many([index])[0]
         if not self._tried_local:
             self._local, self._tried_local = local_rows(self._access, self._started_io()), True
@@ -109,8 +108,7 @@ class Table(TableBase, Generic[T]):
     @as_sync(AsyncTable.get_many)
     def get_many(self, indices: Iterable[SupportsIndex]) -> list[T]:
         records = run_here(self._access.records(indices, self._read, BLOCKING.yield_if_due))
-        if (transform := self._access.transform) is not None:
-            records = [transform(record) for record in records]
+        records = self._access.transformed(records)
         self._delivered += len(records)
         return records
 

@@ -12,6 +12,7 @@ from aioshard.index.lookup import Read, Share, keep_going, read_all
 from aioshard.index.rows import LineFraming, misfit
 from aioshard.reading.consume.columns import chooser
 from aioshard.reading.options import Settings
+from aioshard.shard import SKIP
 from aioshard.table.layout import Layout
 
 _MOST_ROWS_WITHOUT_YIELDING = 1024
@@ -49,6 +50,27 @@ class Access:
     def decode(self, rows: Sequence[int], files: list[list[Any]]) -> list[Any]:
         decoded = [self._decode(rows, file, frames) for file, frames in enumerate(files)]
         return decoded[0] if len(decoded) == 1 else list(zip(*decoded, strict=True))
+
+    def plain_decoder(self) -> Callable[[list[Any]], list[Any]]:
+        """`decode` of (row, frame, ...) tuples, without the offsets that its errors need."""
+        decode, choose = self.layout.framing.format.decode_frames, self._choose
+
+        def decode_rows(rows: list[Any]) -> list[Any]:
+            if any(Damaged in map(type, row) for row in rows):
+                raise ValueError("a row is damaged")
+            main, *others = (decode(list(frames)) for frames in list(zip(*rows, strict=True))[1:])
+            main = main if choose is None else list(map(choose, main))
+            return list(zip(main, *others, strict=True)) if others else main
+
+        return decode_rows
+
+    def transformed(self, records: list[Any]) -> list[Any]:
+        """With `transform` applied, for rows that were asked for by number."""
+        if self.transform is not None:
+            records = [self.transform(record) for record in records]
+            if any(record is SKIP for record in records):
+                raise ValueError("a row that is asked for cannot be skipped; use table.reader()")
+        return records
 
     async def key(self, index: Any, read: Read) -> str:
         """A row's first column. Of a long row, it reads only the start."""

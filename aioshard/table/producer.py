@@ -5,7 +5,7 @@ import hashlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from aioshard.arguments import MIB
 from aioshard.errors import UnavailableError
@@ -21,6 +21,7 @@ from aioshard.reading.blocks import Block
 from aioshard.reading.options import Settings
 from aioshard.reading.pipeline import Pipeline
 from aioshard.reading.producer import Context, Plan, Producer
+from aioshard.reading.records import Encoded
 from aioshard.resources import Resources
 from aioshard.runtime.scope import Scope
 from aioshard.shard import Position
@@ -43,6 +44,8 @@ class RowOptions(TypedDict, total=False):
     world_size: int
     even: Even | None
     state: Saved | None
+    workers: int | Literal["auto"]
+    pool: Literal["thread", "process"]
 
 
 class _RowsBlock(Block):
@@ -67,6 +70,11 @@ class _RowsBlock(Block):
 
     def decoder(self, index: int) -> Decode:
         return self._decode
+
+    def encoded(self, low: int, high: int, *, to_pickle: bool = False) -> Encoded:
+        return Encoded(
+            self.frames(low, high), self._access.plain_decoder() if to_pickle else self._decode
+        )
 
     def position(self, index: int) -> Position:
         return self._access.layout.position(self._frames[index][0])

@@ -94,9 +94,9 @@ class Table(TableBase, Generic[T]):
         """
         self._check()
         records = await self._access.records(indices, self._read, self._timeslice.yield_if_due)
-        if (transform := self._access.transform) is not None:
+        if self._access.transform is not None:
             threads = self._io.resources.threads.functions
-            records = await threads.run(lambda: [transform(record) for record in records])
+            records = await threads.run(self._access.transformed, records)
         self._delivered += len(records)
         return records
 
@@ -140,6 +140,7 @@ class Table(TableBase, Generic[T]):
             rank=0, world_size=1: Read only this rank's share of the rows.
             even=None: "drop" or "pad" gives every rank the same number of rows.
             state=None: Resume from a `state_dict()`, or from a list of every rank's.
+            workers=1, pool="thread": Decode and transform on so many threads or processes.
 
         Raises:
             TypeError, ValueError: An option is wrong.

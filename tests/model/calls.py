@@ -129,6 +129,7 @@ def draw_way(trial, rng):
         way = Way(f"batches({strategy})", trial.records.batches(strategy), unpack, size)
     if rng.random() < 0.35:
         concurrency, failure_rate = rng.choice([1, 2, 8]), rng.choice([0, 0, 0.1])
+        buffer = rng.choice([None, None, 0, 3])
         own_rng, sleep = random.Random(rng.random()), trial.api.sleep
 
         async def same(item):
@@ -137,8 +138,8 @@ def draw_way(trial, rng):
                 raise MapError
             return item
 
-        results = way.iterator.map(trial.api.function(same), concurrency)
-        way = way._replace(name=f"{way.name}.map({concurrency=})", iterator=results)
+        results = way.iterator.map(trial.api.function(same), concurrency, buffer=buffer)
+        way = way._replace(name=f"{way.name}.map({concurrency=}, {buffer=})", iterator=results)
     return way._replace(name=f"#{rng.randrange(1000):03} {way.name}")
 
 

@@ -20,7 +20,7 @@ class Plan:
     """The options that `open` and a table's `reader` both take."""
     shuffle_buffer: str
     drops_every: int | None
-    """`where` drops the rows whose number this divides."""
+    """`where`, or `transform` with `SKIP`, drops the rows whose number this divides."""
     transforms: bool
     skips: bool
     shares_client: bool
@@ -65,13 +65,13 @@ class Plan:
         assert text == (right.upper() if self.transforms else right), f"row {number} is wrong"
         return number
 
-    async def open(self, api, store, stack, *, state, **rank):
+    async def open(self, api, store, stack, *, state, **more):
         """An unopened reader, and its client if it has one of ours. `stack` closes the rest."""
         client, options = None, {"sources": {"mem": store}, "retry": RETRY, **self.client}
         if self.shares_client:
             client, options = api.module.Client(**options), {}
             stack.push_async_callback(api.call, api.close, client)
-        order = self.order | rank | ({} if self.mix else {"state": state})
+        order = self.order | more | ({} if self.mix else {"state": state})
         options["transform"] = _upper if self.transforms else None
         entry, readers = client or api.module, []
         for data in self.data:
@@ -81,17 +81,29 @@ class Plan:
                 await api.call(api.enter, table)
                 readers.append(table.reader(**order))
             else:
-                readers.append(entry.open(data.spec, **options, **order, **self._open_options()))
+                readers.append(entry.open(data.spec, **order, **options | self._open_options()))
         reader = api.module.mix(readers, state=state, **self.mix) if self.mix else readers[0]
         stack.push_async_callback(api.call, api.close, reader)
         return reader, client
 
     def _open_options(self):
-        return {
+        options = {
             "shuffle_buffer": self.shuffle_buffer,
-            "where": (lambda record: self.keeps(row_of(record)[0])) if self.drops_every else None,
             "on_error": "skip" if self.skips else "raise",
         }
+        if self.drops_every and self.transforms and self.order["seed"] % 2:
+            options["transform"] = lambda r: (
+                _upper(r) if self.keeps(row_of(r)[0]) else aioshard.SKIP
+            )
+        elif self.drops_every:
+            options["where"] = lambda record: self.keeps(row_of(record)[0])
+        return options
+
+
+def draw_workers(rng):
+    """Each reader has its own, so states move between settings. Processes are slow to start."""
+    choices = [{}, {"workers": 2}, {"workers": 5}, {"workers": 2, "pool": "process"}]
+    return rng.choices(choices, [60, 20, 20, 1])[0]
 
 
 def _upper(record):

@@ -9,7 +9,7 @@ import aioshard
 from tests.model import calls
 from tests.model.apis import Async, Sync
 from tests.model.oracle import Job, Saved, Segment, check_history, records_of
-from tests.model.plans import draw_plan, draw_world_sizes
+from tests.model.plans import draw_plan, draw_workers, draw_world_sizes
 from tests.model.store import FaultyStore, calm_store
 
 MOST_STATES = 4  # Of one reader's, to be resumed. Each costs a pass over the data.
@@ -73,11 +73,11 @@ class Scenario:
     async def _try_reader(self, start, share, to_the_end):
         """Drive one reader and check its history. Gives its last place and its last state."""
         rng = random.Random(self._rng.random())
-        store = FaultyStore(self._files, rng)
+        store, workers = FaultyStore(self._files, rng), draw_workers(rng)
         async with AsyncExitStack() as stack:
-            reader, client = await self.plan.open(self._api, store, stack, **start)
+            reader, client = await self.plan.open(self._api, store, stack, **start, **workers)
             trial = calls.Trial(self.plan, self._api, reader, client, rng)
-            self._log.append((f"rank {start['rank']} reads from {store}", trial.events))
+            self._log.append((f"rank {start['rank']} reads from {store} {workers}", trial.events))
             await Driver(trial, store, rng).drive(to_the_end)
         calls.look(trial, "main", calls.stats)
         calls.look(trial, "main", calls.state_dict)

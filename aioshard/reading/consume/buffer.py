@@ -22,6 +22,7 @@ from aioshard.plan.state import State
 from aioshard.reading.consume.arrow_rows import ArrowQueue
 from aioshard.reading.consume.provider import Provider
 from aioshard.runtime.signals import Signal, Waiter
+from aioshard.shard import Position
 
 
 class _Span(NamedTuple):
@@ -31,6 +32,7 @@ class _Span(NamedTuple):
     size: int
     state_after: Callable[[int], State]
     rewind: Callable[[int], Any] | None
+    position: Callable[[int], Position | None] | None
 
 
 class Buffer:
@@ -74,11 +76,18 @@ class Buffer:
             spans, state_before = [*self._spans], self._state_before
             if delivered == self.delivered:
                 break
-        for first, size, state_after, _ in reversed(spans):
+        for first, size, state_after, _, _ in reversed(spans):
             if delivered > first or (delivered == first and not size):
                 state: State = state_after(min(delivered - first, size))
                 return state
         return state_before()
+
+    def position(self, number: int) -> Position | None:
+        """Where a record that is in the buffer came from, if that is known."""
+        for first, size, _, _, position in self._spans:
+            if first <= number < first + size and position is not None:
+                return position(number - first)
+        return None
 
     def stop(self, error: Callable[[], BaseException], state: State | None = None) -> None:
         """Make later calls raise `error()`, unless all is delivered. `state` becomes final."""
@@ -183,7 +192,7 @@ class Buffer:
         """Empty the buffer, and go back so that its records are decoded again in the new view."""
         delivered, index, had_records = self.delivered, self.next_index, bool(self.records)
         before = partial(deepcopy, self.state()) if self._spans else self._state_before
-        for first, size, _, rewind in reversed(self._spans):
+        for first, size, _, rewind, _ in reversed(self._spans):
             if size and first + size > delivered:
                 if rewind is None:
                     raise RuntimeError("with where, read either records or Arrow batches, not both")
@@ -210,10 +219,9 @@ class Buffer:
         if isinstance(block, Signal):
             return block
         self._forget_delivered()
-        size, state_after = len(block.records), block.state_after
-        spans = (
-            () if state_after is None else (_Span(self._added, size, state_after, block.rewind),)
-        )
+        size, spans = len(block.records), []
+        if block.state_after is not None:
+            spans = [_Span(self._added, size, block.state_after, block.rewind, block.position)]
         ended = block.ends_all or (block.ends_shard and self._is_one_shard)
         # With no call or loop below, all of this happens or none of it.
         self._spans += spans

@@ -1,12 +1,13 @@
 """Choosing columns from decoded records."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any
 
 from aioshard.formats.base import Format
 from aioshard.formats.selection import matching
 from aioshard.reading.options import Column
+
+_MOST_REMEMBERED = 256
 
 Choose = Callable[[Any], Any]
 """A `ValueError` says that the record has no such columns."""
@@ -36,13 +37,16 @@ def _by_position(positions: list[int]) -> Choose:
 
 
 def _by_name(columns: tuple[Column, ...]) -> Choose:
-    @lru_cache(maxsize=256)
-    def chosen(names: tuple[str, ...]) -> list[str]:
-        return matching(columns, names)
+    # The names that were chosen, by a record's names. Not `lru_cache`, which does not pickle.
+    chosen: dict[tuple[str, ...], list[str]] = {}
 
     def choose(record: object) -> dict[str, Any]:
         if not isinstance(record, dict | Mapping):
             raise ValueError(f"columns needs an object, and this is a {type(record).__name__}")
-        return {name: record[name] for name in chosen(tuple(record))}
+        if (found := chosen.get(names := tuple(record))) is None:
+            if len(chosen) >= _MOST_REMEMBERED:
+                chosen.clear()
+            found = chosen[names] = matching(columns, names)
+        return {name: record[name] for name in found}
 
     return choose

@@ -1,21 +1,24 @@
-"""From a block's frames to the caller's records: decode, choose columns, filter, transform."""
+"""Decoding a range of a block's frames in some view, and saying where an error lies."""
 
 import logging
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from aioshard.batching import View
-from aioshard.errors import CorruptError, SpecError
+from aioshard.errors import CorruptError
 from aioshard.formats.frames import Damaged, reason_of
 from aioshard.reading.blocks import ArrowBlock, Block
 from aioshard.reading.consume.arrow_rows import ArrowRows
-from aioshard.reading.consume.columns import Choose
-from aioshard.reading.options import OnError, Settings
+from aioshard.reading.options import OnError
+from aioshard.reading.records import Failure, Functions, Outcome
+from aioshard.shard import Position
+from aioshard.urls import redact
 
 _log = logging.getLogger("aioshard")
 
 Decoded = tuple[list[Any], Sequence[int], BaseException | None]
-"""Records, the index of each one's frame, and the fault that came after them."""
+"""Records, the index in the block of each one's frame, and the fault that came after them."""
 
 
 class Skipper:
@@ -36,112 +39,124 @@ class Decoder:
     """Decodes a range of a block's frames. It stops at a fault, and returns it with the rest."""
 
     def __init__(
-        self,
-        settings: Settings,
-        choose: Choose | None,
-        skip: Callable[[CorruptError], None] | None,
+        self, functions: Functions, positions: bool, skip: Callable[[CorruptError], None] | None
     ) -> None:
-        self._where = settings.where
-        self._transform = settings.transform
-        self._positions = settings.positions
-        self._choose = choose
+        self._functions = functions
+        self._positions = positions
         self._skip = skip
-        self.calls_user = self._where is not None or self._transform is not None
-        self.drops_records = self._where is not None or skip is not None
+        self.calls_user = functions.where is not None or functions.transform is not None
+        self.skipped = 0
+        """How many records `transform` has answered with `SKIP`."""
 
-    def __call__(self, block: Block, low: int, high: int, view: View) -> Decoded:
+    @property
+    def drops_records(self) -> bool:
+        return self._functions.where is not None or self._skip is not None or self.skipped > 0
+
+    def __call__(
+        self, block: Block, low: int, high: int, view: View, outcome: Outcome | None = None
+    ) -> Decoded:
+        """`outcome` is that of these frames, if a worker has decoded them."""
+        if view not in ("records", "arrow"):
+            outcome = _payloads(block, low, high, view)
+        elif view == "arrow" and self._functions.where is None:
+            outcome = Outcome(kept=range(high - low))
+        elif outcome is None:
+            outcome = self._functions.apply(block.encoded(low, high))
+        count, fault = self._report(block, low, outcome)
+        records, kept = outcome.records, _shifted(outcome.kept[:count], low)
         if view == "arrow":
             assert isinstance(block, ArrowBlock)
-            return self._as_arrow(block, low, high)
-        if view != "records":
-            if isinstance(block, ArrowBlock):
-                raise no_payloads()
-            return self._one_by_one(block, low, high, lambda index, _: block.undecoded(index, view))
-        records, kept, fault = self._decode(block, low, high)
-        if self.calls_user:
-            records, kept, fault = self._apply(records, kept, fault)
-        if self._positions:
+            table = block.table.slice(low, high - low)
+            if count < high - low:
+                table = table.take(list(outcome.kept[:count])) if count else table.slice(0, 0)
+            records = cast(list[Any], ArrowRows(table, high == block.row_group_end(low)))
+        elif count < len(records):
+            records = records[:count]
+        if self._positions and view == "records":
             records = list(zip(map(block.position, kept), records, strict=True))
+        return records, kept, fault
+
+    def _report(self, block: Block, low: int, outcome: Outcome) -> tuple[int, BaseException | None]:
+        """Skip the corrupt frames. Gives how many records come before the fault, and the fault."""
+        failure = outcome.failure
+        for index, cause in outcome.corrupt:
+            if failure is not None and index > failure.frame:
+                break
+            try:
+                error = _corrupt(block, low + index, cause or self._cause(block, low + index))
+                if self._skip is None:
+                    raise error
+                self._skip(error)
+            except Exception as raised:
+                failure = Failure(index, raised)
+                break
+        self.skipped += outcome.skipped
+        if failure is None:
+            return len(outcome.kept), None
+        fault = failure.error
         if isinstance(fault, StopIteration | StopAsyncIteration):
             # Raised as it is, it would look like the end of the data.
-            cause, fault = fault, RuntimeError(f"a function raised {type(fault).__name__}")
-            fault.__cause__ = cause
-        return records, kept, fault
+            fault = RuntimeError(f"a function raised {type(fault).__name__}")
+            fault.__cause__ = failure.error
+        if failure.function:
+            note_place(fault, failure.function, block.position(low + failure.frame), failure.key)
+        return bisect_left(outcome.kept, failure.frame), fault
 
-    def _as_arrow(self, block: ArrowBlock, low: int, high: int) -> Decoded:
-        kept: Sequence[int] = range(low, high)
-        table, fault = block.table.slice(low, high - low), None
-        if self._where is not None:
-            _, kept, fault = self(block, low, high, "records")
-            table = table.take([index - low for index in kept]) if kept else table.slice(0, 0)
-        return cast(list[Any], ArrowRows(table, high == block.row_group_end(low))), kept, fault
+    def _cause(self, block: Block, index: int) -> ValueError:
+        """Why a worker process could not decode this frame. Exceptions do not all pickle."""
+        only_decoding = Functions(select_columns=self._functions.select_columns)
+        corrupt = only_decoding.apply(block.encoded(index, index + 1)).corrupt
+        return (corrupt and corrupt[0][1]) or ValueError("a worker could not decode it")
 
-    def _decode(self, block: Block, low: int, high: int) -> Decoded:
-        if block.decode is not None:
-            try:
-                records = block.decode(block.frames(low, high))
-                if self._choose is not None:
-                    records = list(map(self._choose, records))
-            except Exception:  # Going one by one finds the frame that is at fault.
-                pass
-            else:
-                return records, range(low, high), None
 
-        def decode(index: int, frame: Any) -> Any:
-            [record] = block.decoder(index)([frame])
-            return record if self._choose is None else self._choose(record)
-
-        return self._one_by_one(block, low, high, decode)
-
-    def _one_by_one(
-        self, block: Block, low: int, high: int, make: Callable[[int, Any], Any]
-    ) -> Decoded:
-        records, kept = [], []
-        try:
-            for index, frame in enumerate(block.frames(low, high), low):
-                try:
-                    if isinstance(frame, Damaged):
-                        raise frame.error
-                    records.append(make(index, frame))
-                    kept.append(index)
-                except ValueError as cause:
-                    self._raise_or_skip(block, index, frame, cause)
-        except Exception as fault:
-            return records, kept, fault
-        return records, kept, None
-
-    def _raise_or_skip(self, block: Block, index: int, frame: object, cause: ValueError) -> None:
-        if isinstance(cause, SpecError):  # Such as a missing extra, which must never be skipped.
-            raise cause
-        if isinstance(frame, Damaged):
-            error = frame.error
-        elif isinstance(cause, CorruptError) and cause.url is not None:
-            error = cause
-        else:
-            at = block.position(index)
-            which = "" if at.number is None else f"record {at.number + 1}: "
-            error = CorruptError(which + reason_of(cause), url=at.shard.url, offset=at.offset)
-            error.__cause__ = cause
-        if self._skip is None:
-            raise error
-        self._skip(error)
-
-    def _apply(
-        self, decoded: list[Any], indices: Sequence[int], fault: BaseException | None
-    ) -> Decoded:
-        where, transform = self._where, self._transform
-        records, kept = [], []
-        try:
-            for index, record in zip(indices, decoded, strict=True):
-                if where is None or where(record):
-                    records.append(record if transform is None else transform(record))
-                    kept.append(index)
-        except Exception as error:
-            fault = error
-        return records, kept, fault
+def note_place(error: BaseException, what: str, at: Position, key: object) -> None:
+    """Add a note that says at which record `what` raised this."""
+    details = {"key": key, "record number": at.number, "offset": at.offset}
+    place = ", ".join(f"{name} {value!r}" for name, value in details.items() if value is not None)
+    note = f"in {what}, at {redact(at.shard.url)}, {place}"
+    if note not in getattr(error, "__notes__", ()):
+        error.add_note(note)
 
 
 def no_payloads() -> ValueError:
     return ValueError(
         "a columnar file stores no record by itself, so it has no payloads; use AsArrow"
     )
+
+
+def _shifted(indexes: Sequence[int], low: int) -> Sequence[int]:
+    if isinstance(indexes, range):
+        return range(low + indexes.start, low + indexes.stop)
+    return [low + index for index in indexes] if low else indexes
+
+
+def _payloads(block: Block, low: int, high: int, view: View) -> Outcome:
+    if isinstance(block, ArrowBlock):
+        raise no_payloads()
+    kept: list[int] = []
+    outcome = Outcome(kept=kept)
+    for index, frame in enumerate(block.frames(low, high)):
+        try:
+            if isinstance(frame, Damaged):
+                raise frame.error
+            outcome.records.append(block.undecoded(low + index, view))
+            kept.append(index)
+        except ValueError as cause:
+            outcome.corrupt.append((index, cause))
+        except Exception as error:
+            outcome.failure = Failure(index, error)
+            break
+    return outcome
+
+
+def _corrupt(block: Block, index: int, cause: ValueError) -> CorruptError:
+    [frame] = block.frames(index, index + 1)
+    if isinstance(frame, Damaged):
+        return frame.error
+    if isinstance(cause, CorruptError) and cause.url is not None:
+        return cause
+    at = block.position(index)
+    which = "" if at.number is None else f"record {at.number + 1}: "
+    error = CorruptError(which + reason_of(cause), url=at.shard.url, offset=at.offset)
+    error.__cause__ = cause
+    return error

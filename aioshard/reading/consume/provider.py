@@ -10,7 +10,7 @@ from aioshard.plan.schedule import Step
 from aioshard.plan.state import Saved, State
 from aioshard.runtime.scope import Scope, closed_error
 from aioshard.runtime.signals import Signal
-from aioshard.shard import Shard
+from aioshard.shard import Position, Shard
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +44,8 @@ class DecodedBlock:
     ends_all: bool = False
     rewind: Callable[[int], Any] | None = None
     """Puts the frames back in the channel, and gives the index for `poll` of the n-th record."""
+    position: Callable[[int], Position | None] | None = None
+    """Gives the position of the n-th record. It may be unknown without `keep_positions`."""
 
 
 class Provider(ABC):
@@ -100,8 +102,13 @@ class Provider(ABC):
     @abstractmethod
     def stats(self) -> Stats: ...
 
-    def join_mix(self) -> None:  # noqa: B027
-        """Note that `by_shard` will not be called, so that reading ahead can begin."""
+    @abstractmethod
+    def join_mix(self, pools: dict[tuple[str, int], Any]) -> None:
+        """Become part of a mix. Its readers share pools of the same kind and size."""
+
+    @abstractmethod
+    def keep_positions(self) -> None:
+        """Keep each block while its records are in the buffer, so that `map` can name one."""
 
     def begin_by_shard(self) -> None:
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import math
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -14,12 +15,13 @@ from aioshard.plan.epochs import Epochs, empty_epoch_limit
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Step
 from aioshard.plan.state import State
-from aioshard.reading.blocks import ArrowBlock, Block
+from aioshard.reading.blocks import ArrowBlock, Block, WorkerBlock
 from aioshard.reading.channel import Channel
 from aioshard.reading.consume.decoding import Decoder
 from aioshard.reading.consume.provider import DecodedBlock
 from aioshard.runtime.signals import Signal
 from aioshard.runtime.threads import Threads
+from aioshard.shard import Position
 
 # Either takes a few milliseconds to decode, which is as long as we hold the event loop.
 _MOST_BYTES = 1 * MIB
@@ -62,7 +64,7 @@ class Receiver:
         threads: Threads,
     ) -> None:
         self._channel = channel
-        self._decoder = decoder
+        self.decoder = decoder
         self._dump = dump
         self._order = schedule.order
         self._units = schedule.units
@@ -71,8 +73,10 @@ class Receiver:
         self._dropped = math.inf
         """Frames since the last record, once there has been one."""
         self._job: _Job | None = None
+        self.keeps_positions = False
 
     def poll(self, index: FrameIndex, on_loop: bool, view: View) -> DecodedBlock | Signal:
+        self._channel.view = view
         block = self._channel.get(index.sequence)
         if not isinstance(block, Block):
             return block or DecodedBlock([], index, ends_all=True)
@@ -87,7 +91,7 @@ class Receiver:
         decoded = job.future.result()
         if on_loop and decoded.fault is None:
             block = self._channel.get(decoded.next_index.sequence)
-            if isinstance(block, Block) and block.size:
+            if isinstance(block, Block) and block.size and self._is_slow(block, view):
                 self._submit(block, decoded.next_index, view)
         return decoded
 
@@ -108,8 +112,10 @@ class Receiver:
             await job.done.wait()
 
     def _is_slow(self, block: Block, view: View) -> bool:
+        if isinstance(block, WorkerBlock):
+            return block.view != view and self._is_slow(block.block, view)
         is_heavy = view == "records" and isinstance(block, ArrowBlock) and block.is_heavy
-        return self._decoder.calls_user or is_heavy
+        return self.decoder.calls_user or is_heavy
 
     def _submit(self, block: Block, index: FrameIndex, view: View) -> _Job:
         future, done = self._threads.submit(self._decode, block, index, view), Signal()
@@ -117,34 +123,54 @@ class Receiver:
         self._job = _Job((block, index.frame, view), future, done)
         return self._job
 
-    def _decode(self, block: Block, index: FrameIndex, view: View) -> DecodedBlock:
-        count, epoch, low = block.count(), block.step.group.epoch, index.frame
-        most = min(self._frames_at_once, 1 + count * _MOST_BYTES // (block.size + 1))
-        high, is_slow = min(count, low + most), self._is_slow(block, view)
-        if view == "arrow" and isinstance(block, ArrowBlock):
-            high = min(high, block.row_group_end(low)) if is_slow else block.row_group_end(low)
-        began = time.monotonic()
+    def _decode(self, queued: Block, index: FrameIndex, view: View) -> DecodedBlock:
+        block, low, stop, outcome = queued, index.frame, queued.count(), None
+        if isinstance(queued, WorkerBlock):
+            block, low, stop = queued.block, max(low, queued.low), queued.high
+            outcome = queued.outcome if (queued.view, queued.low) == (view, low) else None
+        high = stop if outcome else min(stop, self._slice_end(block, low, view))
+        began, epoch = time.monotonic(), block.step.group.epoch
         records, kept, fault = (
-            self._decoder(block, low, high, view) if high > low else ([], (), None)
+            self.decoder(block, low, high, view, outcome) if high > low else ([], (), None)
         )
-        if is_slow:
+        if self._is_slow(queued, view):
             self._fit_to_time(high - low, time.monotonic() - began)
         self._dropped = 0 if records else self._dropped + max(1, high - low)
         last_epoch = max(index.last_epoch, epoch) if records else index.last_epoch
-        following = FrameIndex(block.sequence, high, last_epoch)
-        if high == count:
-            following = FrameIndex(block.sequence + 1, 0, last_epoch)
+        following = FrameIndex(queued.sequence, high, last_epoch)
+        if high == stop:
+            following = FrameIndex(queued.sequence + 1, 0, last_epoch)
         fault = fault or block.fault or (None if records else self._give_up(epoch - last_epoch - 1))
-        ends_shard = block.ends_step and high == count
+        ends_shard = block.ends_step and high == block.count()
         decoded = DecodedBlock(records, following, fault=fault, ends_shard=ends_shard)
-        if records or (fault is None and (count or ends_shard)):
+        if records or (fault is None and (stop or ends_shard)):
             sparse = len(kept) * _SPARSE < high - low
             progress = _progress_by_record(block.progress(), kept, None if fault else high, sparse)
             decoded.state_after = lambda delivered: self._dump(progress(delivered))
+            decoded.position = self._positions(block, kept, sparse)
             can_rewind = isinstance(block, ArrowBlock) or not self._order.shuffle
-            if records and can_rewind and not self._decoder.calls_user:
-                decoded.rewind = partial(self._rewind, block, kept, last_epoch)
+            if records and can_rewind and not self.decoder.calls_user:
+                decoded.rewind = partial(self._rewind, queued, kept, last_epoch)
         return decoded
+
+    def _slice_end(self, block: Block, low: int, view: View) -> int:
+        """How far to decode in one go."""
+        high = low + min(self._frames_at_once, 1 + block.count() * _MOST_BYTES // (block.size + 1))
+        if view == "arrow" and isinstance(block, ArrowBlock):
+            end = block.row_group_end(low)
+            return min(high, end) if self._is_slow(block, view) else end
+        return high
+
+    def _positions(
+        self, block: Block, kept: Sequence[int], sparse: bool
+    ) -> Callable[[int], Position | None]:
+        """Unless `map` needs them, this does not keep the block, which may be a whole window."""
+        if self.keeps_positions and sparse:
+            return [block.position(index) for index in kept].__getitem__
+        if self.keeps_positions:
+            return lambda n: block.position(kept[n])
+        weak = weakref.ref(block)
+        return lambda n: None if (alive := weak()) is None else alive.position(kept[n])
 
     def _rewind(self, block: Block, kept: Sequence[int], last_epoch: int, n: int) -> FrameIndex:
         self._channel.put_back(block)
@@ -157,7 +183,7 @@ class Receiver:
 
     def _give_up(self, empty_epochs: int) -> SpecError | None:
         """The error for an endless reader, if so many empty epochs show that all will be."""
-        order, drops = self._order, self._decoder.drops_records
+        order, drops = self._order, self.decoder.drops_records
         # Unless records are dropped, only the choice of a piece or row is left to chance.
         shares = order.world_size if drops else min(order.world_size, self._units)
         if order.epochs is not None or empty_epochs < empty_epoch_limit(order.shuffle, shares):

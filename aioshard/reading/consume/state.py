@@ -52,7 +52,6 @@ class ReaderState:
     def join_mix(self) -> None:
         """Leave the provider to a mix, which alone draws from it afterwards."""
         self.buffer.stop(lambda: RuntimeError("this reader belongs to a mix; read the mix"))
-        self.provider.join_mix()
 
     def begin_by_shard(self) -> None:
         if self._is_by_shard:

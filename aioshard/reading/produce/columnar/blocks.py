@@ -2,8 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ from aioshard.plan.progress import Cursor, Mark, Progress
 from aioshard.plan.row_groups import RowWindow
 from aioshard.plan.schedule import Schedule, Step
 from aioshard.reading.blocks import ArrowBlock
+from aioshard.reading.records import Encoded
 from aioshard.shard import Position
 
 Numbers: TypeAlias = NDArray[np.int64]
@@ -27,14 +29,15 @@ Numbers: TypeAlias = NDArray[np.int64]
 class RowsBlock(ArrowBlock):
     """Its frames are row numbers in its table. Row `i` is the one at `places[i]` of the window."""
 
-    __slots__ = ("_firsts", "_places", "_slices")
+    __slots__ = ("_columns", "_firsts", "_places", "_slices")
 
     def __init__(
         self, step: Step, window: RowWindow, table: pa.Table, places: range | Numbers, of: Columns
     ) -> None:
         super().__init__(step, table.get_total_buffer_size() or 1)
         self.table, self.is_heavy, self.ends_step = table, of.is_heavy, False
-        self.decode = _decoder(table, of)
+        self.decode = partial(_decode, of, table)
+        self._columns = of
         self._places = places
         self._slices = window.slices
         self._firsts = list(accumulate((each.rows for each in window.slices), initial=0))
@@ -49,6 +52,12 @@ class RowsBlock(ArrowBlock):
         assert self.decode is not None
         return self.decode
 
+    def encoded(self, low: int, high: int, *, to_pickle: bool = False) -> Encoded:
+        if not to_pickle:
+            return super().encoded(low, high)
+        rows = _PickledSlice(self.table.slice(low, high - low))
+        return Encoded(list(range(high - low)), partial(_decode, self._columns, rows))
+
     def position(self, index: int) -> Position:
         place = int(self._places[index])
         which = bisect_right(self._firsts, place) - 1
@@ -57,8 +66,24 @@ class RowsBlock(ArrowBlock):
         return Position(self.step.pieces[piece_number].shard, None, number)
 
 
-def _decoder(table: pa.Table, columns: Columns) -> Decode:
-    return lambda frames: columns.to_rows(table.slice(frames[0], len(frames)))
+def _decode(columns: Columns, table: pa.Table, frames: list[int]) -> list[Any]:
+    return columns.to_rows(table.slice(frames[0], len(frames)))
+
+
+class _PickledSlice(NamedTuple):
+    """Unpickles as its table. Pickling a slice itself would copy all that it is a slice of."""
+
+    table: pa.Table
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, self.table.schema) as writer:
+            writer.write_table(self.table)
+        return _read_table, (stream.getvalue(),)
+
+
+def _read_table(data: pa.Buffer) -> pa.Table:
+    return pa.ipc.open_stream(data).read_all()
 
 
 class OrderedRowsBlock(RowsBlock):

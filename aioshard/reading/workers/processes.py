@@ -1,0 +1,161 @@
+"""A pool of processes, from loky. `child` is the code that runs in them."""
+
+import mmap
+import multiprocessing
+import os
+import pickle
+import shutil
+import tempfile
+import threading
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+
+import cloudpickle
+import loky
+
+from aioshard.reading.records import Functions
+from aioshard.reading.workers import child
+from aioshard.reading.workers.jobs import Job, Result, failed
+from aioshard.runtime.threads import Threads
+
+_SHARED_MEMORY = "/dev/shm"
+
+_running: set["ProcessPool"] = set()
+
+
+class ProcessPool:
+    """Sends each worker the user's functions once, and then jobs.
+
+    A result comes back in a file in shared memory. Through a pipe it would take a read for every
+    64 KiB, each of which waits for the GIL while the caller is busy.
+    """
+
+    job_seconds = 0.05
+    pickles = True
+
+    def __init__(self, workers: int) -> None:
+        if multiprocessing.current_process().daemon:
+            raise ValueError(
+                "pool='process' cannot start processes inside a daemonic one, such as a "
+                "DataLoader's worker; use pool='thread', or num_workers=0"
+            )
+        self.workers = workers
+        self._functions: dict[int, bytes] = {}
+        self._sender = Threads(1)  # Starting processes and pickling would hold the event loop.
+        self._executor: loky.ProcessPoolExecutor | None = None
+        self._folder = ""
+        self._unfinished: set[Future[Result]] = set()
+        self._lock = threading.Lock()
+        self._is_stopped = False
+
+    def add(self, functions: Functions) -> None:
+        for name in ("where", "transform"):
+            function = getattr(functions, name)
+            if id(function) not in self._functions:
+                self._functions[id(function)] = _pickled(function, f"{name}={function!r}")
+
+    def start(self) -> None:
+        self._sender.submit(self._started)
+
+    def submit(self, functions: Functions, job: Job) -> Future[Result]:
+        result: Future[Result] = Future()
+        result.set_running_or_notify_cancel()
+        self._unfinished.add(result)
+        result.add_done_callback(self._unfinished.discard)
+        self._sender.submit(self._send, functions, job, result)
+        return result
+
+    async def aclose(self) -> None:
+        stopper = Threads(1)
+        await stopper.run(self.stop)
+        await stopper.aclose()
+
+    def stop(self) -> None:
+        """End the workers, at once if any is at work."""
+        self._sender.shutdown()
+        with self._lock:
+            self._is_stopped = True
+            if (executor := self._executor) is not None:
+                executor.shutdown(kill_workers=bool(self._unfinished))
+                shutil.rmtree(self._folder, ignore_errors=True)
+                self._executor = None
+                _running.discard(self)
+
+    def _started(self) -> loky.ProcessPoolExecutor:
+        with self._lock:
+            if self._is_stopped:
+                raise RuntimeError("the worker processes have been stopped")
+            if self._executor is None:
+                place = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else None
+                self._folder = tempfile.mkdtemp(prefix="aioshard-", dir=place)
+                arguments = os.getpid(), self._folder, self._functions
+                self._executor = loky.ProcessPoolExecutor(
+                    self.workers, initializer=child.start, initargs=arguments
+                )
+                self._executor.submit(int)  # This starts the processes, and loky's exit hook.
+                if not _running:
+                    # `atexit` is too late: loky's hook comes first, and waits for every job.
+                    threading._register_atexit(_stop_all)  # type: ignore[attr-defined]
+                _running.add(self)
+            return self._executor
+
+    def _send(self, functions: Functions, job: Job, result: Future[Result]) -> None:
+        try:
+            others = replace(functions, where=None, transform=None)
+            data = _pickled((others, job), "the format's decode function, or one of its frames,")
+            keys = id(functions.where), id(functions.transform)
+            future = self._started().submit(child.run, *keys, data)
+        except Exception as error:
+            result.set_result(_failure(error, job))
+        else:
+            future.add_done_callback(partial(_receive, job, result))
+
+
+def _pickled(value: object, name: str) -> bytes:
+    try:
+        data: bytes = cloudpickle.dumps(value)
+    except Exception as error:
+        raise TypeError(f"{name} cannot be pickled for pool='process': {error}") from error
+    return data
+
+
+def _receive(job: Job, result: Future[Result], future: Future[str | bytes]) -> None:
+    try:
+        result.set_result(_load(future.result()))
+    except BaseException as error:
+        result.set_result(_failure(error, job))
+
+
+def _load(sent: str | bytes) -> Result:
+    """From what `child.run` returned."""
+    try:
+        if isinstance(sent, bytes):
+            result: Result = pickle.loads(sent)
+            return result
+        with open(sent, "rb") as file:
+            os.unlink(sent)
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                outcomes, seconds, size = pickle.loads(data)
+                return Result(outcomes, seconds, max(size, len(data)))
+    except Exception as error:
+        raise TypeError(f"a record from a worker process cannot be unpickled: {error}") from error
+
+
+def _failure(error: BaseException, job: Job) -> Result:
+    if isinstance(error, loky.BrokenProcessPool):
+        cause = error
+        error = RuntimeError(
+            "a worker process died: it crashed, or was killed, perhaps for lack of memory. "
+            "state_dict() is right, so reading can resume from it"
+        )
+        error.__cause__ = cause
+    return failed(error, len(job.parts))
+
+
+def _stop_all() -> None:
+    for pool in _running.copy():
+        pool.stop()
+
+
+os.register_at_fork(after_in_child=_running.clear)
