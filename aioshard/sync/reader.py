@@ -1,5 +1,6 @@
 """The sync reader."""
 
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, Self, TypeVar
@@ -128,6 +129,7 @@ class Reader(Records[T]):
 
     def _mark_inherited(self) -> None:
         self._state.current.stop(forked_error)
+        self._state.current.counting = threading.RLock()  # Another thread may have held it.
 
     def _check_process(self) -> None:
         if self._portal.inherited:

@@ -7,8 +7,12 @@ CPython raises `KeyboardInterrupt`, and switches threads, only on entering a fun
 a loop's body, and after calling a function written in C. A run of statements with none of these
 happens whole or not at all. Each change to a buffer is made in such a run, and records are removed
 by iterating over `pops`, which is no call.
+
+Without the GIL, threads switch anywhere, so there every record is taken under the reader's lock.
 """
 
+import sysconfig
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -20,9 +24,12 @@ from typing import Any, NamedTuple, NoReturn, cast
 from aioshard.batching import View
 from aioshard.plan.state import State
 from aioshard.reading.consume.arrow_rows import ArrowQueue
-from aioshard.reading.consume.provider import Provider
+from aioshard.reading.consume.provider import DecodedBlock, Provider
 from aioshard.runtime.signals import Signal, Waiter
 from aioshard.shard import Position
+
+
+_IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
 class _Span(NamedTuple):
@@ -43,7 +50,7 @@ class Buffer:
         self.records: deque[Any] = deque()
         self.pops = _pops(self.records)
         """Removes and gives the first record at each step, or raises `IndexError`."""
-        self.needs_lock = 0
+        self.needs_lock = int(_IS_FREE_THREADED)
         """While this count is zero, anyone may pop a record without the reader's lock."""
         self.view: View = "records"
         self.view_changes = 0
@@ -53,6 +60,8 @@ class Buffer:
         self.stop_error: Callable[[], BaseException] | None = None
         self.wait_seconds = 0.0
         self._is_one_shard = False
+        self.counting = threading.RLock()
+        """Held briefly, so that `delivered` and `state` never see half of a change."""
         self._added = 0
         self._spans: deque[_Span] = deque()
         self._state_before: Callable[[], State] = provider.first_state
@@ -61,21 +70,15 @@ class Buffer:
     @property
     def delivered(self) -> int:
         """How many records have left. Any thread may ask, even while another fills the buffer."""
-        while True:
-            added, records = self._added, self.records
-            waiting = len(records)
-            if added == self._added and records is self.records:
-                return added - waiting
+        with self.counting:
+            return self._added - len(self.records)
 
     def state(self) -> State:
         """The state after the delivered records. Any thread may ask, at any time."""
         if self._final_state is not None:
             return deepcopy(self._final_state)
-        while True:
-            delivered = self.delivered
-            spans, state_before = [*self._spans], self._state_before
-            if delivered == self.delivered:
-                break
+        with self.counting:
+            delivered, spans, state_before = self.delivered, [*self._spans], self._state_before
         for first, size, state_after, _, _ in reversed(spans):
             if delivered > first or (delivered == first and not size):
                 state: State = state_after(min(delivered - first, size))
@@ -184,7 +187,8 @@ class Buffer:
         if view != self.view:
             self.needs_lock += 1
             try:
-                self._change_view(view)
+                with self.counting:
+                    self._change_view(view)
             finally:
                 self.needs_lock -= 1
 
@@ -218,6 +222,11 @@ class Buffer:
             return None
         if isinstance(block, Signal):
             return block
+        with self.counting:
+            self._add(block)
+        return None
+
+    def _add(self, block: DecodedBlock) -> None:
         self._forget_delivered()
         size, spans = len(block.records), []
         if block.state_after is not None:
@@ -229,7 +238,6 @@ class Buffer:
         self._added += size
         self.next_index, self.fault = block.next_index, block.fault
         self.ended = ended or block.fault is not None
-        return None
 
     def _forget_delivered(self) -> None:
         spans, delivered = self._spans, self.delivered
