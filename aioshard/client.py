@@ -43,7 +43,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _OfBytes = Literal["byte_lines", "recordio", "tfrecord", "whole"]
-_OfDicts = Literal["tar", "parquet", "carbondata"]
+_OfDicts = Literal["tar", "parquet", "carbondata", "arrow"]
 _At = tuple[Position, T]
 
 

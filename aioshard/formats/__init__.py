@@ -5,7 +5,7 @@ Pass an instance as `format=` to give a format options.
 
 from aioshard.formats.base import Format
 from aioshard.formats.columnar.base import ColumnarFormat, Layout, RowGroup
-from aioshard.formats.columnar.formats import CarbonData, Parquet
+from aioshard.formats.columnar.formats import Arrow, CarbonData, Parquet
 from aioshard.formats.csv import Csv
 from aioshard.formats.encoder import Encoder
 from aioshard.formats.frames import Damaged, Extent, Frames, Parser
@@ -19,6 +19,7 @@ from aioshard.formats.tfrecord import TFRecord
 from aioshard.formats.whole import Whole
 
 __all__ = [
+    "Arrow",
     "ByteLines",
     "CarbonData",
     "ColumnarFormat",

@@ -8,7 +8,7 @@ from typing import Any
 from aioshard.entry_points import any_entry_points
 from aioshard.errors import SpecError
 from aioshard.formats.base import Format
-from aioshard.formats.columnar.formats import CarbonData, Parquet
+from aioshard.formats.columnar.formats import Arrow, CarbonData, Parquet
 from aioshard.formats.csv import Csv
 from aioshard.formats.indexes import IndexKind
 from aioshard.formats.jsonl import Jsonl
@@ -33,6 +33,7 @@ BUILT_IN: tuple[Format[Any], ...] = (
     Tar(),
     Parquet(),
     CarbonData(),
+    Arrow(),
     Whole(),
 )
 _BY_NAME = {each.name: each for each in BUILT_IN}

@@ -15,6 +15,11 @@ from aioshard.plan.progress import Cursor, Mark
 _ROW_COST = 16  # Bytes that permuting a row takes beside its own. Part of the order.
 
 
+def row_cost(row_group: RowGroup) -> int:
+    """The bytes that one of its rows counts for in a window."""
+    return row_group.weight // row_group.rows + _ROW_COST
+
+
 class RowSlice(NamedTuple):
     """Rows `low` up to `high` of a row group, whose row 0 has the number `first` in its shard."""
 
@@ -63,8 +68,8 @@ class PieceRows:
         """The rows, or the row groups, that start within this many decoded bytes."""
         while quota > 0 and self._next < self._stop:
             number = bisect_right(self._groups.firsts, self._next) - 1
-            (_, rows, weight), first = self._groups.groups[number], self._groups.firsts[number]
-            low, cost = self._next - first, weight // rows + _ROW_COST
+            row_group, first = self._groups.groups[number], self._groups.firsts[number]
+            rows, low, cost = row_group.rows, self._next - first, row_cost(row_group)
             high = rows if whole_row_groups else min(rows, low - -quota // cost)
             quota -= (high - low) * cost
             self._next = first + high

@@ -5,11 +5,11 @@ from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
-from aioshard.errors import AioshardError, UnavailableError
+from aioshard.errors import AccessError, AioshardError, NotFoundError, UnavailableError
 from aioshard.fetch import Fetcher
 from aioshard.formats.auto import AutoFormat, detect_format, format_by_signature, without_indexes
 from aioshard.formats.base import Format
-from aioshard.formats.columnar.base import ColumnarFormat, check_installed
+from aioshard.formats.columnar.base import ColumnarFormat, Layout, check_installed
 from aioshard.formats.compression import codec_by_name
 from aioshard.index.loading import with_counts
 from aioshard.index.sidecars import Finder
@@ -148,22 +148,46 @@ async def _open_columnar(
     order, threads = context.settings.order, context.resources.threads.decoding
     # Loading pyarrow takes a good part of a second.
     await threads.run(import_module, "aioshard.reading.produce.columnar.producer")
+    await threads.run(import_module, "aioshard.reading.produce.columnar.streams")
     from aioshard.reading.produce.columnar.footers import Footers
     from aioshard.reading.produce.columnar.producer import ColumnarProducer
+    from aioshard.reading.produce.columnar.streams import StreamProducer, StreamSchemas
 
     footers = Footers(format, context.settings, fetcher, context.tasks, threads)
+    if streams := await _stream_format(context, fetcher, shards, format):
+        footers = StreamSchemas(format, streams, context, fetcher)
     await footers.begin(shards)
     if order.even:
         shards = await footers.counted(shards)
 
     async def run(plan: Plan) -> None:
         schedule = cast(Schedule, plan.schedule)
-        producer = ColumnarProducer(context, fetcher, schedule, plan.beginning, footers)
+        producer = (
+            StreamProducer(context, fetcher, schedule, plan.beginning, footers)
+            if isinstance(footers, StreamSchemas)
+            else ColumnarProducer(context, fetcher, schedule, plan.beginning, footers)
+        )
         show_progress(context, shards, producer.ahead)
         await producer.run()
 
     options = {"shuffle_parts": order.shuffle_parts, "deletions": footers.deletions.count}
+    divides = not (order.even or streams)
     plans = await _per_shard_work(
-        context, shards, plan_reading, context, format, lambda _: lambda _: not order.even, options
+        context, shards, plan_reading, context, format, lambda _: lambda _: divides, options
     )
     return Producer(shards, *plans, run, is_columnar=True, schema=footers.schema)
+
+
+async def _stream_format(
+    context: Context, fetcher: Fetcher, shards: list[Shard], format: ColumnarFormat
+) -> Format[Layout] | None:
+    """The format that reads these shards in one pass, if the first shows that they need it."""
+    if (streams := format.stream_format) is None or context.settings.order.even:
+        return None
+    if (first := next(filter(can_look_at, shards), None)) is None or codec_by_name(first.url):
+        return streams
+    try:
+        head = await _heads(context, fetcher, format).unpacked(first)
+    except (NotFoundError, AccessError):
+        return streams  # The error comes again when that shard is read.
+    return streams if streams.has_signature(head) else None

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from aioshard.errors import SpecError, missing_extra
 from aioshard.formats.base import Format
@@ -56,11 +56,17 @@ class ColumnarFormat(Format[dict[str, Any]]):
     With `maps_as_dicts`, a value of Arrow's map type is a dict and not a list of pairs.
     `deletions_suffix` ends the names of files that list a shard's deleted rows. Such a file is
     in the shard's folder, and has the shard's name up to the last hyphen.
+
+    `stream_format` reads shards that have no footer, in one pass. Each `Frames` of its parser is
+    one `Layout`: first one with only the schema, which the head must hold, and then one for each
+    row group, which needs no `ranges`. It is used if the first shard has its signature, is
+    compressed or is a pipe, unless `even` needs every shard's `read_layout`.
     """
 
     columns_by = "name"
     maps_as_dicts = False
     deletions_suffix: str | None = None
+    stream_format: ClassVar[Format[Layout] | None] = None
 
     @abstractmethod
     def read_layout(self, url: str, size: int, deletions: Mapping[str, bytes]) -> LayoutSteps:
@@ -71,8 +77,10 @@ class ColumnarFormat(Format[dict[str, Any]]):
 
     def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
         raise SpecError(
-            f"{self.name} is read from its end, so it cannot be split as a stream; save it to a "
-            f"file, and open that with format={self.name!r}",
+            f"this is {self.name} data; open it with format={self.name!r}"
+            if self.stream_format
+            else f"{self.name} is read from its end, so it cannot be split as a stream; save it "
+            f"to a file, and open that with format={self.name!r}",
             url=context.shard.url,
         )
 
