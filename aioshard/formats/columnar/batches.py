@@ -3,11 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, zip_longest
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from aioshard.errors import CorruptError, LimitError
+
+_LISTS = (list, tuple, set, np.ndarray)
 
 
 def concatenated(tables: list[pa.Table]) -> pa.Table:
@@ -55,17 +59,46 @@ class Converter:
         return pa.record_batch([arrays[name] for name in self._schema.names], self._schema)
 
     def _array(self, name: str, values: Sequence[Any]) -> pa.Array:
-        kinds = set(map(type, values)) - {type(None)}
-        # pyarrow would make numbers of the one, and bytes of the other.
-        if (bool in kinds and kinds & {int, float}) or kinds >= {str, bytes}:
-            raise TypeError(f"the column {name!r} mixes {_named(kinds)}")
         if (known := self._known.get(name)) is not None:
-            with suppress(pa.ArrowException, OverflowError):
+            with suppress(pa.ArrowException, OverflowError, TypeError):
                 # A record from elsewhere may share the name, and not fit.
+                _check_kinds(name, values, known)
                 array = pa.array(values, known)
                 if not _is_number(known) or repr(array.to_pylist()) == repr(list(values)):
                     return array
+        _check_kinds(name, values, pa.null())
         return pa.array(values)
+
+
+def _check_kinds(name: str, values: Sequence[Any], target: pa.DataType) -> None:
+    """Refuse, at any depth, what pyarrow would change: `True` to 1.0, and `str` to `bytes`.
+
+    `target` is the type that the values are to get, or null if it is to be inferred.
+    """
+    kinds = set(map(type, values)) - {type(None)}
+    booleans = {kind for kind in kinds if issubclass(kind, bool | np.bool_)}
+    has_numbers = any(issubclass(kind, Number) for kind in kinds - booleans)
+    if (booleans and has_numbers) or kinds >= {str, bytes}:
+        raise TypeError(f"the column {name!r} mixes {_named(kinds)}")
+    if (booleans and _is_number(target)) or (has_numbers and pa.types.is_boolean(target)):
+        raise TypeError(f"the column {name!r} has {_named(kinds)}, not {target}")
+    if pa.types.is_map(target):
+        pairs = (each.items() if isinstance(each, dict) else each for each in values if each)
+        _check_kinds(f"{name}[]", [pair[-1] for pair in chain(*pairs)], target.item_type)
+        return
+    if any(issubclass(kind, dict) for kind in kinds):
+        fields = {each.name: each.type for each in target} if pa.types.is_struct(target) else {}
+        for key, inner in _columns_of([each for each in values if isinstance(each, dict)]).items():
+            _check_kinds(f"{name}.{key}", inner, fields.get(key, pa.null()))
+    if any(issubclass(kind, _LISTS) for kind in kinds):
+        # One item shows the kind of a NumPy array's all.
+        lists = (
+            each.flat[:1] if isinstance(each, np.ndarray) and each.dtype != object else each
+            for each in values
+            if isinstance(each, _LISTS)
+        )
+        items = list(chain.from_iterable(lists))
+        _check_kinds(f"{name}[]", items, getattr(target, "value_type", pa.null()))
 
 
 def _is_number(kind: pa.DataType) -> bool:
