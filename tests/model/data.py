@@ -30,6 +30,10 @@ class DataSet:
         return f"mem://data/{self.number}/*.{self.suffix}"
 
     @property
+    def is_columnar(self):
+        return self.format in ("parquet", "arrow", "feather")
+
+    @property
     def suffix(self):
         return {"text": "txt"}.get(self.format, self.format) + ".gz" * self.gzip
 
@@ -50,8 +54,8 @@ class DataSet:
     def files(self):
         files = {}
         for url, numbers in self.shards().items():
-            if self.format == "parquet":
-                files[url] = self._parquet(numbers)
+            if self.is_columnar:
+                files[url] = self._columnar(numbers)
                 continue
             lines = [self._line(number) for number in numbers]
             files[url] = gzip.compress(b"".join(lines), 1) if self.gzip else b"".join(lines)
@@ -67,11 +71,16 @@ class DataSet:
         template = '{"id": %d, "text": "%s"}\n' if self.format == "jsonl" else "%d %s\n"
         return (template % (number, self.text(number))).encode()
 
-    def _parquet(self, numbers):
+    def _columnar(self, numbers):
         columns = {"id": list(numbers), "text": [self.text(number) for number in numbers]}
         table = pa.table(columns, pa.schema({"id": pa.int64(), "text": pa.string()}))
         stored = io.BytesIO()
-        pq.write_table(table, stored, self.group_size, compression="none", use_dictionary=False)
+        if self.format == "parquet":
+            pq.write_table(table, stored, self.group_size, compression="none", use_dictionary=False)
+        else:
+            new = pa.ipc.new_stream if self.format == "arrow" else pa.ipc.new_file
+            with new(stored, table.schema) as writer:
+                writer.write_table(table, self.group_size)
         return stored.getvalue()
 
 
@@ -83,6 +92,7 @@ def draw_data_set(rng, number, *, may_be_table, may_be_corrupt):
         rng.shuffle(counts)
     options = {"format": rng.choice(["text", "jsonl", "parquet"])}
     if options["format"] == "parquet":
+        options["format"] = rng.choice(["parquet", "parquet", "arrow", "arrow", "feather"])
         options["group_size"] = rng.choice([4, 25, 1000])
     elif may_be_table and rng.random() < 0.25:
         options["index"] = rng.choice(["lineidx", "lineidx.8b"])

@@ -38,14 +38,14 @@ class Plan:
     @property
     def allows_one_view(self):
         """A columnar reader with `where` gives either records or Arrow batches."""
-        is_columnar = self.data[0].format == "parquet" and not (self.mix or self.transforms)
+        is_columnar = self.data[0].is_columnar and not (self.mix or self.transforms)
         return is_columnar and self.drops_every is not None
 
     @property
     def allows_payloads(self):
         data = self.data[0]
         is_decoded = self.drops_every or self.transforms or data.corrupt_every
-        return self.is_stored_order and not (is_decoded or data.index or data.format == "parquet")
+        return self.is_stored_order and not (is_decoded or data.index or data.is_columnar)
 
     @property
     def raises(self):

@@ -65,7 +65,7 @@ class _Messages:
     closed = False
 
     def __init__(self, messages: Iterable[bytes]) -> None:
-        self._left = deque(map(memoryview, messages))
+        self._left = deque(memoryview(each) for each in messages)
 
     def read_buffer(self, count: int) -> pa.Buffer:
         first = self._left.popleft() if self._left and count else memoryview(b"")
