@@ -1,10 +1,12 @@
 """A pool of processes, from loky. `child` is the code that runs in them."""
 
 import mmap
-import multiprocessing
+import multiprocessing.resource_tracker
+import multiprocessing.util
 import os
 import pickle
 import shutil
+import signal
 import tempfile
 import threading
 from concurrent.futures import Future
@@ -20,6 +22,8 @@ from aioshard.reading.workers.jobs import Job, Result, failed
 from aioshard.runtime.threads import Threads
 
 _SHARED_MEMORY = "/dev/shm"
+# By default loky replaces a worker that grows by 300 MB, as one does that loads a model.
+_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(1 << 60)}
 
 _running: set["ProcessPool"] = set()
 
@@ -91,12 +95,9 @@ class ProcessPool:
                 self._folder = tempfile.mkdtemp(prefix="aioshard-", dir=place)
                 arguments = os.getpid(), self._folder, self._functions
                 self._executor = loky.ProcessPoolExecutor(
-                    self.workers, initializer=child.start, initargs=arguments
+                    self.workers, initializer=child.start, initargs=arguments, env=_ENVIRONMENT
                 )
-                self._executor.submit(int)  # This starts the processes, and loky's exit hook.
-                if not _running:
-                    # `atexit` is too late: loky's hook comes first, and waits for every job.
-                    threading._register_atexit(_stop_all)  # type: ignore[attr-defined]
+                _start_processes(self._executor)
                 _running.add(self)
             return self._executor
 
@@ -151,6 +152,19 @@ def _failure(error: BaseException, job: Job) -> Result:
         )
         error.__cause__ = cause
     return failed(error, len(job.parts))
+
+
+def _start_processes(executor: loky.ProcessPoolExecutor) -> None:
+    """Start the workers, and arrange to stop them at exit. Call it on the pool's own thread."""
+    if hasattr(signal, "pthread_sigmask"):
+        # Workers inherit this thread's mask, which keeps Ctrl-C away until they ignore it.
+        multiprocessing.resource_tracker.ensure_running()  # Starting it unblocks the signal.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    executor.submit(int)
+    # Each executor has now added an exit hook that waits for every job. The latest runs first.
+    threading._register_atexit(_stop_all)  # type: ignore[attr-defined]
+    # A `multiprocessing` child joins its children before those hooks. Queues close at priority 10.
+    multiprocessing.util.Finalize(None, _stop_all, exitpriority=20)
 
 
 def _stop_all() -> None:
