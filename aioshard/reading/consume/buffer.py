@@ -28,7 +28,6 @@ from aioshard.reading.consume.provider import DecodedBlock, Provider
 from aioshard.runtime.signals import Signal, Waiter
 from aioshard.shard import Position
 
-
 _IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
