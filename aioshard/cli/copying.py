@@ -9,13 +9,15 @@ from typing import Any
 from aioshard import Shard, SpecError, SplitContext
 from aioshard.cli.output import json_lines
 from aioshard.cli.values import as_field
-from aioshard.formats import Csv, Jsonl, Text
-from aioshard.formats.auto import AutoFormat, detect_format
+from aioshard.formats import Csv, Json, Jsonl, Text
+from aioshard.formats.auto import AutoFormat, detect_format, for_reading
 from aioshard.formats.base import Format
 from aioshard.formats.compression import codec_by_name
 from aioshard.formats.csv import CsvEncoder
 from aioshard.formats.encoder import CheckHead, Encoder
 from aioshard.formats.frames import Extent, Parser
+from aioshard.formats.json import JsonOrLines
+from aioshard.formats.json_values import as_line
 from aioshard.formats.registry import BUILT_IN, check_format
 from aioshard.reading.produce.heads import can_look_at
 from aioshard.sync import Client, Reader
@@ -38,6 +40,16 @@ class _UndecodedText(Text):
 class _UndecodedJsonl(Jsonl):
     def decode_frames(self, frames: list[bytes], encoding: str | None = None) -> list[Any]:
         return frames
+
+
+@dataclass(frozen=True, kw_only=True)
+class _JsonAsLines(Json):
+    def decode_frames(self, frames: list[bytes], encoding: str | None = None) -> list[Any]:
+        return list(map(as_line, frames))
+
+
+class _UndecodedJsonOrLines(JsonOrLines):
+    lines, json = _UndecodedJsonl(), _JsonAsLines()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +118,8 @@ class Copy:
             self.reading = _DetectedFormat(for_text)
         elif self._target in (None, source.name, "byte_lines"):
             self.reading = _UNDECODED.get(source.name, source)
+        if format == "auto" and for_reading(source, shards) is not source:
+            self.reading = JsonOrLines() if self.reading is source else _UndecodedJsonOrLines()
 
     def begin(self, reader: Reader[Any]) -> tuple[Iterator[list[Any]], _Writing]:
         is_columnar = reader.schema is not None

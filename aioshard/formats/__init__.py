@@ -10,6 +10,7 @@ from aioshard.formats.csv import Csv
 from aioshard.formats.encoder import Encoder
 from aioshard.formats.frames import Damaged, Extent, Frames, Parser
 from aioshard.formats.indexes import IndexKind
+from aioshard.formats.json import Json
 from aioshard.formats.jsonl import Jsonl
 from aioshard.formats.lines import ByteLines
 from aioshard.formats.recordio import RecordIO
@@ -30,6 +31,7 @@ __all__ = [
     "Format",
     "Frames",
     "IndexKind",
+    "Json",
     "Jsonl",
     "Layout",
     "Parquet",

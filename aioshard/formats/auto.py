@@ -9,6 +9,7 @@ from aioshard.errors import SpecError
 from aioshard.formats.base import Format
 from aioshard.formats.compression import BY_SUFFIX as CODEC_SUFFIXES
 from aioshard.formats.frames import Extent, Parser
+from aioshard.formats.json import JsonOrLines
 from aioshard.formats.registry import BUILT_IN, check_format, index_kinds_of, installed_formats
 from aioshard.formats.suffixes import one_of_each_ending, suffixes_of
 from aioshard.formats.unsupported import refuse_by_suffix
@@ -35,6 +36,12 @@ def detect_format(shards: Sequence[Shard]) -> Format[Any]:
     if len(examples) > 1:
         raise _mixed(*list(examples.values())[:2])
     return next(iter(examples.values()))[0] if by_suffix.keys() & suffixes else AutoFormat()
+
+
+def for_reading(found: Format[Any], shards: Sequence[Shard]) -> Format[Any]:
+    """The detected format, for a reader. To a table or a writer, `.json` is always JSON Lines."""
+    is_ambiguous = found is _BY_SUFFIX[".json"] and ".json" in _format_suffixes(shards)
+    return JsonOrLines() if is_ambiguous else found
 
 
 def without_indexes(shards: list[Shard], format: Format[Any] | None) -> list[Shard]:

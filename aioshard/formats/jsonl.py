@@ -1,7 +1,9 @@
 """JSON Lines, with the results of `json.loads` at the speed of msgspec."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -16,9 +18,8 @@ from aioshard.shard import Shard
 
 _parse = msgspec.json.Decoder().decode
 
-_NOT_JSON_LINES = (
-    "this is one JSON {}, not JSON Lines; read it with format='whole' and transform=json.loads"
-)
+_NOT_JSON_LINES = "this is one JSON {}, not JSON Lines; open it with format='json'"
+_ONE_ON_EACH_LINE = "; JSON Lines has one whole value on each line, unlike format='json'"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,12 +41,21 @@ class Jsonl(LineFormat[Any]):
         return _JsonlEncoder(self, url, check_head)
 
     def decode_frames(self, frames: list[bytes], encoding: str | None = None) -> list[Any]:
-        if (encoding or self._charset.encoding) == "utf-8":
-            try:
-                return list(map(_parse, frames))
-            except (ValueError, msgspec.DecodeError, RecursionError):
-                pass
-        return [_parse_line(line) for line in self._strings(frames, encoding)]
+        encoding = encoding or self._charset.encoding
+        texts = partial(self._strings, encoding=encoding)
+        return parse_values(frames, encoding, texts, _ONE_ON_EACH_LINE)
+
+
+def parse_values(
+    frames: list[bytes], encoding: str, texts: Callable[[list[bytes]], list[str]], advice: str
+) -> list[Any]:
+    """Each frame's JSON value. `texts` decodes the frames, and `advice` ends a syntax error."""
+    if encoding == "utf-8":
+        try:
+            return list(map(_parse, frames))
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            pass
+    return [_parse_text(text, advice) for text in texts(frames)]
 
 
 def _first_line_problem(
@@ -61,19 +71,18 @@ def _first_line_problem(
     return lone_cr_problem(format, shard, line, only)
 
 
-def _parse_line(line: str) -> Any:
+def _parse_text(text: str, advice: str) -> Any:
     try:
         try:
-            return _parse(line)
+            return _parse(text)
         except (ValueError, msgspec.DecodeError):
             # msgspec refuses NaN, lone surrogates and the BOM that `cat` leaves between files.
-            return json.loads(line.removeprefix("\ufeff"))
+            return json.loads(text.removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
         problem = error.msg.removesuffix(" at")
-        raise ValueError(
-            f"not valid JSON ({problem} at column {error.colno}); JSON Lines has one whole value "
-            "on each line"
-        ) from None
+        line = f"the record's line {error.lineno}, " if error.lineno > 1 else ""
+        reason = f"not valid JSON ({problem} at {line}column {error.colno}){advice}"
+        raise ValueError(reason) from None
     except RecursionError:
         raise ValueError("the JSON value is nested too deeply to parse") from None
 

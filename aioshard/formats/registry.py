@@ -11,6 +11,7 @@ from aioshard.formats.base import Format
 from aioshard.formats.columnar.formats import Arrow, CarbonData, Parquet
 from aioshard.formats.csv import Csv
 from aioshard.formats.indexes import IndexKind
+from aioshard.formats.json import Json
 from aioshard.formats.jsonl import Jsonl
 from aioshard.formats.lines import ByteLines
 from aioshard.formats.recordio import RecordIO
@@ -26,6 +27,7 @@ BUILT_IN: tuple[Format[Any], ...] = (
     ByteLines(),
     Text(),
     Jsonl(),
+    Json(),
     Tsv(),
     Csv(),
     RecordIO(),

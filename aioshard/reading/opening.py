@@ -7,10 +7,17 @@ from typing import Any, TypeVar, cast
 
 from aioshard.errors import AccessError, AioshardError, NotFoundError, UnavailableError
 from aioshard.fetch import Fetcher
-from aioshard.formats.auto import AutoFormat, detect_format, format_by_signature, without_indexes
+from aioshard.formats.auto import (
+    AutoFormat,
+    detect_format,
+    for_reading,
+    format_by_signature,
+    without_indexes,
+)
 from aioshard.formats.base import Format
 from aioshard.formats.columnar.base import ColumnarFormat, Layout, check_installed
 from aioshard.formats.compression import codec_by_name
+from aioshard.formats.json import JsonOrLines
 from aioshard.index.loading import with_counts
 from aioshard.index.sidecars import Finder
 from aioshard.plan.pieces import PIECE_SIZE
@@ -88,6 +95,9 @@ async def _detect_format(context: Context, fetcher: Fetcher, shards: list[Shard]
     """By the shards' names, or else by the first bytes of the first shard."""
     settings = context.settings
     found = await _per_shard_work(context, shards, detect_format)
+    found = await _per_shard_work(context, shards, partial(for_reading, found))
+    if isinstance(found, JsonOrLines):
+        return JsonOrLines(divides=await _are_lines(context, fetcher, shards, found))
     first = next(filter(can_look_at, shards), None)
     if isinstance(found, AutoFormat) and first is not None:
         large = any((shard.size or 0) > PIECE_SIZE for shard in shards)
@@ -104,6 +114,20 @@ async def _detect_format(context: Context, fetcher: Fetcher, shards: list[Shard]
         if found.has_signature(head) and (affects_plan or isinstance(by_signature, ColumnarFormat)):
             return by_signature
     return found
+
+
+async def _are_lines(
+    context: Context, fetcher: Fetcher, shards: list[Shard], format: JsonOrLines
+) -> bool:
+    """Whether some shards are large enough to divide, and the first of them is JSON Lines."""
+    heads = _heads(context, fetcher, format)
+    large = (each for each in shards if (each.size or 0) > PIECE_SIZE and heads.seems_plain(each))
+    if (first := next(large, None)) is None:
+        return False
+    try:
+        return format.is_lines(await heads.unpacked(first))
+    except (NotFoundError, AccessError):
+        return True  # The error comes again when that shard is read.
 
 
 def _heads(context: Context, fetcher: Fetcher, format: Format[Any]) -> Heads:

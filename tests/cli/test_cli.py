@@ -84,6 +84,13 @@ def test_json_strings_and_lists_stay_json(tmp_path):
     assert list(map(json.loads, output("cat", tmp_path).decode().splitlines())) == values
 
 
+def test_a_json_array_is_counted_and_resharded(tmp_path):
+    (source := tmp_path / "a.json").write_text('[{"a":\n1.50},\n {"a": 2}]')
+    assert output("count", source) == b"2\n"
+    assert run("reshard", source, tmp_path / "b.jsonl").returncode == 0
+    assert (tmp_path / "b.jsonl").read_text() == '{"a": 1.50}\n{"a": 2}\n'
+
+
 def test_storage_options(far):
     fill(far.folder)
     options = ["--option", "anon=true", "-o", f"client_kwargs.endpoint_url={far.endpoint}"]

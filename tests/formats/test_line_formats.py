@@ -74,9 +74,8 @@ async def test_json_values_are_those_of_json_loads():
         ("a.txt", "a\nb\n".encode("utf-16")[:-1], 1, 8, "utf-16"),
         ("a.jsonl", b'1\n{"a": }\n', 1, 2, "not valid JSON"),
         ("a.jsonl", b"1\n" + b"[" * 100_000 + b"\n", 1, 2, "nested too deeply"),
-        ("a.json", b'[{"a": 1}, {"a": 2}]\n', 0, 0, "array, not JSON Lines"),
-        ("a.json", b'[\n {"a": 1}\n]', 0, 0, "array, not JSON Lines"),
-        ("a.json", b'{\n "a": 1\n}', 0, 0, "not JSON Lines"),
+        ("a.jsonl", b'[\n {"a": 1}\n]', 0, 0, "array, not JSON Lines"),
+        ("a.jsonl", b'{\n "a": 1\n}', 0, 0, "not JSON Lines"),
     ],
     ids=lambda value: repr(value)[:20],
 )

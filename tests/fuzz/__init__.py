@@ -10,6 +10,8 @@ TARGETS = (
     "specs",
     "manifests",
     "splitters",
+    "json_values",
+    "arrow",
     "payloads",
     "compression",
     "indexes",
@@ -19,7 +21,7 @@ TARGETS = (
     "carbondata",
     "unischema",
 )
-NEED_COLUMNAR = ("carbondata", "unischema")
+NEED_COLUMNAR = ("arrow", "carbondata", "unischema")
 
 
 def load(name):

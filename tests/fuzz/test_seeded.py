@@ -8,7 +8,13 @@ from tests.fuzz import NEED_COLUMNAR, TARGETS, load
 from tests.fuzz.inputs import mutate
 from tests.servers import need_package
 
-ROUNDS = {"states": 400, "carbondata": 200, "compression": 400, "splitters": 500}
+ROUNDS = {
+    "states": 400,
+    "carbondata": 200,
+    "compression": 400,
+    "splitters": 500,
+    "json_values": 600,
+}
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -58,7 +58,8 @@ class DataSet:
                 files[url] = self._columnar(numbers)
                 continue
             lines = [self._line(number) for number in numbers]
-            files[url] = gzip.compress(b"".join(lines), 1) if self.gzip else b"".join(lines)
+            data = b"[%s]" % b",".join(lines) if self.format == "json" else b"".join(lines)
+            files[url] = gzip.compress(data, 1) if self.gzip else data
             if self.index:
                 starts = list(accumulate(map(len, lines), initial=0))[:-1]
                 encode = b"%d\n".__mod__ if self.index == "lineidx" else struct.Struct("<Q").pack
@@ -67,8 +68,8 @@ class DataSet:
 
     def _line(self, number):
         if self.is_corrupt(number):
-            return b"{neither JSON nor UTF-8: \xff\n"
-        template = '{"id": %d, "text": "%s"}\n' if self.format == "jsonl" else "%d %s\n"
+            return b"{neither JSON nor UTF-8: \xff%s\n" % (b"}" * (self.format == "json"))
+        template = '{"id": %d, "text": "%s"}\n' if self.format != "text" else "%d %s\n"
         return (template % (number, self.text(number))).encode()
 
     def _columnar(self, numbers):
@@ -97,6 +98,8 @@ def draw_data_set(rng, number, *, may_be_table, may_be_corrupt):
     elif may_be_table and rng.random() < 0.25:
         options["index"] = rng.choice(["lineidx", "lineidx.8b"])
     else:
+        if options["format"] == "jsonl":
+            options["format"] = rng.choice(["jsonl", "json"])
         options["gzip"] = not is_large and rng.random() < 0.35
         options["corrupt_every"] = rng.choice([None, None, 7, 53]) if may_be_corrupt else None
     return DataSet(number, counts=tuple(counts), width=width, **options)
