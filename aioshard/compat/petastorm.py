@@ -6,7 +6,7 @@ Each also takes, by keyword, the options of `aioshard.compat.pycarbon`.
 from typing import Any
 
 from aioshard.compat._readers.opening import open_reader
-from aioshard.compat._readers.options import Options, Path
+from aioshard.compat._readers.options import DEFAULT_WORKERS, Options, Path
 from aioshard.compat._readers.predicates import (
     PredicateBase,
     in_intersection,
@@ -40,7 +40,7 @@ def make_reader(
     dataset_url: Path,
     schema_fields: Any = None,
     reader_pool_type: str = "thread",
-    workers_count: int = 10,
+    workers_count: int = DEFAULT_WORKERS,
     pyarrow_serialize: bool = False,
     results_queue_size: int = 50,
     seed: int | None = None,
@@ -76,7 +76,7 @@ def make_batch_reader(
     dataset_url_or_urls: Path | list[Path],
     schema_fields: Any = None,
     reader_pool_type: str = "thread",
-    workers_count: int = 10,
+    workers_count: int = DEFAULT_WORKERS,
     results_queue_size: int = 50,
     seed: int | None = None,
     shuffle_rows: bool = False,

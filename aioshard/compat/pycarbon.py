@@ -6,7 +6,7 @@ Each also takes, by keyword, the options of `aioshard.compat.petastorm`.
 from typing import Any
 
 from aioshard.compat._readers.opening import open_reader
-from aioshard.compat._readers.options import Options, Path
+from aioshard.compat._readers.options import DEFAULT_WORKERS, Options, Path
 from aioshard.compat._readers.predicates import (
     PredicateBase,
     in_intersection,
@@ -46,7 +46,7 @@ def make_carbon_reader(
     proxy_port: int | str | None = None,
     schema_fields: Any = None,
     reader_pool_type: str = "thread",
-    workers_count: int = 10,
+    workers_count: int = DEFAULT_WORKERS,
     results_queue_size: int = 100,
     shuffle_blocklets: bool = True,
     shuffle_row_drop_partitions: int = 1,
@@ -81,7 +81,7 @@ def make_batch_carbon_reader(
     proxy_port: int | str | None = None,
     schema_fields: Any = None,
     reader_pool_type: str = "thread",
-    workers_count: int = 10,
+    workers_count: int = DEFAULT_WORKERS,
     results_queue_size: int = 100,
     shuffle_blocklets: bool = True,
     shuffle_row_drop_partitions: int = 1,
@@ -107,7 +107,7 @@ def make_batch_carbon_reader(
 
 def make_reader(
     dataset_url: Any = None,
-    workers_count: int = 10,
+    workers_count: int = DEFAULT_WORKERS,
     results_queue_size: int = 100,
     num_epochs: int | None = 1,
     obs_client: Any = None,

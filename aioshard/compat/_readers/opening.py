@@ -1,5 +1,6 @@
 """Builds a Petastorm or pycarbon reader on top of `aioshard.sync.open`."""
 
+import multiprocessing
 import os
 import shutil
 import tempfile
@@ -10,11 +11,13 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import cloudpickle
+
 import aioshard
 from aioshard.compat._readers import predicates
 from aioshard.compat._readers.batches import BatchIterator
 from aioshard.compat._readers.columns import ColumnMaker
-from aioshard.compat._readers.options import Options
+from aioshard.compat._readers.options import DEFAULT_WORKERS, Options
 from aioshard.compat._readers.reader import Pass, Reader
 from aioshard.compat._readers.rows import row_filter, row_maker
 from aioshard.compat._readers.schema import Unischema, declared_name, from_arrow
@@ -60,6 +63,7 @@ def open_reader(url: Any, options: Options, *, batched: bool, mismatch: Exceptio
             iterate = partial(BatchIterator, ColumnMaker(predicate, transform, parts), options)
         else:
             arguments["transform"] = row_maker(transform, is_decoded=is_decoded)
+            arguments |= _row_workers(options, arguments.get("where"), arguments["transform"])
 
         def start(resets: int) -> Pass:
             epoch = resets * (options.num_epochs or 0) if options.shuffle else 0
@@ -67,6 +71,24 @@ def open_reader(url: Any, options: Options, *, batched: bool, mismatch: Exceptio
             return core, iterate(core)
 
         return Reader(transform.schema, start, owned.pop_all(), batched=batched)
+
+
+def _row_workers(options: Options, *functions: Any) -> dict[str, Any]:
+    """A row reader's `workers` and `pool`."""
+    count, pool = options.workers_count, options.reader_pool_type
+    # A program that asks for no workers may have a transform that is not safe on threads.
+    if pool == "dummy" or (pool == "thread" and count is DEFAULT_WORKERS):
+        return {}
+    # A daemonic process, such as a DataLoader's worker, may not have children.
+    if pool == "thread" or multiprocessing.current_process().daemon:
+        return {"workers": count, "pool": "thread"}
+    try:
+        cloudpickle.dumps(functions)
+    except Exception as error:
+        reason = f"the transform or predicate cannot be pickled ({error})"
+        warnings.warn(f"{reason}, so it runs in the calling thread, not in processes", stacklevel=4)
+        return {}
+    return {"workers": count, "pool": "process"}
 
 
 def _predicate(options: Options, schema: Unischema) -> Any:

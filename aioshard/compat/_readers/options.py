@@ -19,6 +19,13 @@ _NOT_OFFERED = {
 }
 
 
+class _DefaultCount(int):
+    """A number that can be told from the same number given by the caller."""
+
+
+DEFAULT_WORKERS: int = _DefaultCount(10)
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Options:
     schema_fields: Any = None
@@ -47,9 +54,9 @@ class Options:
     proxy_port: int | str | None = None
     storage_options: Mapping[str, Any] | None = None
 
-    workers_count: int = 10
-    # Checked, but without effect, except that the pool type "dummy" means one thread.
+    workers_count: int = DEFAULT_WORKERS
     reader_pool_type: str = "thread"
+    # Checked, but without effect.
     results_queue_size: int = 50
     cache_row_size_estimate: int | None = None
     hdfs_driver: str = "libhdfs3"
