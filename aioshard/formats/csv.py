@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from itertools import product
 from typing import Any, Literal, NamedTuple
 
@@ -32,6 +32,9 @@ from aioshard.urls import base_name
 _LONGEST_HEAD = 4 * MIB
 _ANY_DELIMITER = re.compile(f"[{DELIMITERS}]")
 _SPARK_PART = re.compile(r"part-(?:[rm]-)?\d{5,}-(?:[0-9a-f]{8}-[0-9a-f]{4}-|.*[-.]c\d{3}\b)")
+# OWASP's leading characters, with their full-width forms. An import may trim spaces before them.
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
+_NEGATIVE_NUMBER = re.compile(r"-(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 
 
 class _Header(NamedTuple):
@@ -55,6 +58,7 @@ class Csv(TextFormat[dict[str, str]]):
     - `skip_lines`: lines above the header, blank ones and a `sep=` line included.
     - `ragged`: `"allow"` fills a short row with `""`, and keys surplus values as `_c7`.
     - `keep_empty`: whether a row of only delimiters is a record; by default in Spark's parts.
+    - `escape_formulas`: a writer puts `'` before each cell that a spreadsheet would run.
     """
 
     name = "csv"
@@ -70,6 +74,7 @@ class Csv(TextFormat[dict[str, str]]):
     skip_lines: int = 0
     ragged: Literal["raise", "allow"] = "raise"
     keep_empty: bool | None = None
+    escape_formulas: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -82,6 +87,9 @@ class Csv(TextFormat[dict[str, str]]):
             _check_character(option, getattr(self, option))
         if self.delimiter is not None and self.delimiter in (self.quote, self.escape):
             raise ValueError("delimiter must differ from quote and escape")
+        one_of("escape_formulas", self.escape_formulas, (False, True))
+        if self.escape_formulas and self.quote != '"':
+            raise ValueError("escape_formulas needs the usual quote, or a cell could be split")
         if self.names is not None:
             object.__setattr__(self, "names", _checked_names(self.names))
 
@@ -217,7 +225,8 @@ class CsvEncoder(TextEncoder):
         self._names: tuple[str, ...] = ()
         self._headers = [b""]
         usual = Csv(delimiter=format.delimiter, names=format.names, header=format.header)
-        self._unusual = astuple(format) != astuple(usual) or _is_spark_part(url)
+        exact = replace(format, escape_formulas=False)
+        self._unusual = astuple(exact) != astuple(usual) or _is_spark_part(url)
         self._text = io.StringIO()
         dialect: Any = {
             "delimiter": format.delimiter or ",",
@@ -255,6 +264,9 @@ class CsvEncoder(TextEncoder):
             rows = [data]  # `keep_empty` says whether such a row is a record.
         else:
             rows = [data, self._row(values, quotes=True)]
+        if self._csv.escape_formulas:
+            keys = self._csv.names or map(_escape_formula, self._names)
+            record = dict(zip(keys, map(_escape_formula, values), strict=True))
         return self._readable([record], product(self._headers, rows))
 
     def check_sequence(self, record: Any, previous: object) -> object:
@@ -293,6 +305,10 @@ class CsvEncoder(TextEncoder):
     def _row(self, values: Any, quotes: bool = False) -> bytes:
         if not all(isinstance(value, str) for value in values):
             raise UnwritableError("the keys and values of a csv row must be str")
+        if self._csv.escape_formulas:
+            values = list(map(_escape_formula, values))
+            # A spreadsheet that expects another delimiter would start a cell after a bare one.
+            quotes = quotes or any(map(_ANY_DELIMITER.search, values))
         self._text.seek(0)
         self._text.truncate()
         try:
@@ -300,6 +316,10 @@ class CsvEncoder(TextEncoder):
         except csv.Error as error:
             raise ValueError(f"the row cannot be written in this dialect: {error}") from None
         return self._text.getvalue().encode(self._encoding)
+
+
+def _escape_formula(cell: str) -> str:
+    return "'" + cell if _FORMULA.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell) else cell
 
 
 def _has_header(format: Csv) -> bool:
