@@ -117,7 +117,7 @@ class StateError(AioshardError, ValueError):
 
 
 def name_taken(url: str) -> ExistsError:
-    return ExistsError("it exists already; to replace it, use overwrite", url=url)
+    return ExistsError("it exists already; to replace it, pass overwrite=True", url=url)
 
 
 def not_a_target(url: str) -> SpecError:

@@ -11,19 +11,26 @@ import aioshard
 import aioshard.sync
 from aioshard.cli import caches, datasets
 from aioshard.cli.counts import manifest_to
+from aioshard.cli.formats import source_format
 from aioshard.cli.options import (
+    MAX_RECORD,
     CacheFolder,
     CacheSize,
     Compression,
     Format,
+    FormatOptions,
+    MaxRecord,
+    OnError,
     Rank,
     Seed,
     Shuffle,
     Specs,
     Storage,
+    Workers,
     WorldSize,
     client_options,
     storage_options,
+    worker_options,
 )
 from aioshard.cli.output import lines, renderer, write
 from aioshard.cli.schemas import described
@@ -73,7 +80,10 @@ def _long_line(shard: aioshard.Shard) -> str:
 def cat(
     specs: Specs,
     format: Format = "auto",
+    format_option: FormatOptions = None,
     compression: Compression = "auto",
+    max_record: MaxRecord = MAX_RECORD,
+    on_error: OnError = "raise",
     shuffle: Shuffle = False,
     seed: Seed = 0,
     rank: Rank = 0,
@@ -84,9 +94,11 @@ def cat(
 ) -> None:
     """Print every record, one a line."""
     client = client_options(option, cache, cache_size)
+    options = {"compression": compression, "max_record": max_record, "on_error": on_error}
     order = {"shuffle": shuffle, "seed": seed, "rank": rank, "world_size": world_size}
+    chosen = _format(specs, format, format_option, client)
     # A bar would be drawn among the records if they go to the terminal too.
-    with _open(specs, format, compression, client, not sys.stdout.isatty(), **order) as reader:
+    with _open(specs, chosen, client, not sys.stdout.isatty(), **options, **order) as reader:
         _print_records(reader, format, sys.maxsize)
 
 
@@ -95,7 +107,10 @@ def head(
     specs: Specs,
     records: Annotated[int, typer.Option("--records", "-n", min=0, help="How many.")] = 10,
     format: Format = "auto",
+    format_option: FormatOptions = None,
     compression: Compression = "auto",
+    max_record: MaxRecord = MAX_RECORD,
+    on_error: OnError = "raise",
     shuffle: Shuffle = False,
     seed: Seed = 0,
     rank: Rank = 0,
@@ -106,8 +121,10 @@ def head(
 ) -> None:
     """Print the first records."""
     client = client_options(option, cache, cache_size)
+    options = {"compression": compression, "max_record": max_record, "on_error": on_error}
     order = {"shuffle": shuffle, "seed": seed, "rank": rank, "world_size": world_size}
-    with _open(specs, format, compression, client, False, **order) as reader:
+    chosen = _format(specs, format, format_option, client)
+    with _open(specs, chosen, client, False, **options, **order) as reader:
         _print_records(reader, format, records)
 
 
@@ -123,25 +140,30 @@ def _print_records(reader: aioshard.sync.Reader[Any], format: str, most: int) ->
 def count(
     specs: Specs,
     format: Format = "auto",
+    format_option: FormatOptions = None,
     compression: Compression = "auto",
+    max_record: MaxRecord = MAX_RECORD,
     save: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Also write a manifest with each shard's count."),
     ] = None,
+    workers: Workers = "1",
     cache: CacheFolder = None,
     cache_size: CacheSize = None,
     option: Storage = None,
 ) -> None:
     """Print the number of records."""
     client = client_options(option, cache, cache_size)
-    with manifest_to(save) as counted, _open(specs, format, compression, client, True) as reader:
+    options = {"compression": compression, "max_record": max_record, **worker_options(workers)}
+    chosen = _format(specs, format, format_option, client)
+    with manifest_to(save) as counted, _open(specs, chosen, client, True, **options) as reader:
         if reader.schema is None:
             for shard, records in reader.by_shard():
                 counted.append(replace(shard, records=sum(map(len, records.batches(_BATCH)))))
         else:
             shards = [replace(shard, records=None) for shard in reader.shards]
             # With `even`, a reader takes the counts from the footers as it opens.
-            with aioshard.sync.open(shards, format=format, even="drop", **client) as counting:
+            with aioshard.sync.open(shards, format=chosen, even="drop", **client) as counting:
                 counted += counting.shards
     write(lines([str(sum(shard.records or 0 for shard in counted))]))
 
@@ -150,12 +172,16 @@ def count(
 def schema(
     specs: Specs,
     format: Format = "auto",
+    format_option: FormatOptions = None,
     cache: CacheFolder = None,
     cache_size: CacheSize = None,
+    max_record: MaxRecord = MAX_RECORD,
     option: Storage = None,
 ) -> None:
     """Print each column's name and type."""
-    with _open(specs, format, "auto", client_options(option, cache, cache_size), False) as reader:
+    client = client_options(option, cache, cache_size)
+    chosen = _format(specs, format, format_option, client)
+    with _open(specs, chosen, client, False, max_record=max_record) as reader:
         write(lines(described(reader)))
 
 
@@ -170,14 +196,16 @@ def index(
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace indexes.")] = False,
     format: Format = "auto",
+    format_option: FormatOptions = None,
     cache: CacheFolder = None,
     cache_size: CacheSize = None,
     option: Storage = None,
 ) -> None:
     """Write each shard's index, and print its URL."""
     client = client_options(option, cache, cache_size)
+    chosen = _format(specs, format, format_option, client)
     written = aioshard.sync.build_index(
-        specs, kind=kind, target=target, overwrite=overwrite, format=format, **client
+        specs, kind=kind, target=target, overwrite=overwrite, format=chosen, **client
     )
     write(lines(map(redact, written)))
 
@@ -188,6 +216,7 @@ def get(
     spec: Annotated[str, typer.Argument(metavar="SPEC", help="The shards.", show_default=False)],
     rows: Annotated[list[int], typer.Argument(metavar="ROW", help="Row numbers, from 0.")],
     format: Format = "auto",
+    format_option: FormatOptions = None,
     index: Annotated[str | None, typer.Option(help="A file or folder that has the index.")] = None,
     cache: CacheFolder = None,
     cache_size: CacheSize = None,
@@ -195,19 +224,23 @@ def get(
 ) -> None:
     """Print rows by number."""
     client = client_options(option, cache, cache_size)
-    with aioshard.sync.open_indexed(spec, format=format, index=index, **client) as table:
+    chosen = _format([spec], format, format_option, client)
+    with aioshard.sync.open_indexed(spec, format=chosen, index=index, **client) as table:
         write(renderer(format, table.shards)(table.get_many(rows)))
+
+
+def _format(
+    specs: list[str], name: str, pairs: list[str] | None, client: aioshard.ClientOptions
+) -> Any:
+    return source_format(name, pairs, lambda: aioshard.sync.ls(specs, **client))
 
 
 def _open(
     specs: list[str],
-    format: str,
-    compression: str,
+    format: Any,
     client: aioshard.ClientOptions,
     progress: bool,
-    **order: Any,
+    **options: Any,
 ) -> aioshard.sync.Reader[Any]:
     progress = progress and sys.stderr.isatty()
-    return aioshard.sync.open(
-        specs, format=format, compression=compression, progress=progress, **client, **order
-    )
+    return aioshard.sync.open(specs, format=format, progress=progress, **client, **options)

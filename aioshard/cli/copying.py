@@ -1,17 +1,20 @@
 """Chooses the formats with which `reshard` reads and writes. Lines are copied undecoded."""
 
 import codecs
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
 
-from aioshard import Shard, SpecError, SplitContext
+from aioshard import CorruptError, Shard, SpecError, SplitContext
+from aioshard.cli.formats import TARGET_FLAG, source_format, with_options
 from aioshard.cli.output import json_lines
 from aioshard.cli.values import as_field
 from aioshard.formats import Csv, Json, Jsonl, Text
 from aioshard.formats.auto import AutoFormat, detect_format, for_reading
 from aioshard.formats.base import Format
+from aioshard.formats.columnar.base import ColumnarFormat
 from aioshard.formats.compression import codec_by_name
 from aioshard.formats.csv import CsvEncoder
 from aioshard.formats.encoder import CheckHead, Encoder
@@ -21,7 +24,7 @@ from aioshard.formats.json_values import as_line
 from aioshard.formats.registry import BUILT_IN, check_format
 from aioshard.reading.produce.heads import can_look_at
 from aioshard.sync import Client, Reader
-from aioshard.writing.target import Names
+from aioshard.writing.target import Names, format_by_name, format_suffix
 
 _BATCH = 1024
 _LINES = {each.name for each in BUILT_IN if each.line_records}
@@ -64,15 +67,16 @@ _Writing = Format[Any] | str
 
 _UNDECODED = {"text": _UndecodedText(), "tsv": _UndecodedText(), "jsonl": _UndecodedJsonl()}
 
-# By the target's format: what a batch of columnar rows becomes, and the format that writes that.
-_FROM_COLUMNS: dict[str, tuple[Callable[[list[Any]], list[Any]], _Writing]] = {
-    "jsonl": (lambda rows: json_lines(rows).splitlines(keepends=True), "byte_lines"),
-    "csv": (
-        lambda rows: [{k: as_field(v) for k, v in row.items()} for row in rows],
-        _CsvWithNulls(),
-    ),
-    "tsv": (lambda rows: [list(map(as_field, row.values())) for row in rows], "tsv"),
+# By the target's format: what a columnar row becomes, and the format that writes that.
+_FROM_COLUMNS: dict[str, tuple[Callable[[Any], Any], _Writing]] = {
+    "jsonl": (lambda row: json_lines([row]), "byte_lines"),
+    "csv": (lambda row: {key: as_field(value) for key, value in row.items()}, _CsvWithNulls()),
+    "tsv": (lambda row: list(map(as_field, row.values())), "tsv"),
 }
+
+# A file of one of these holds one document, which records written in turn do not make.
+_DOCUMENTS = {".json", ".xml", ".html", ".yaml", ".yml", ".toml"}
+_NAME_ANOTHER = "end the target's name with .jsonl, .csv or .tsv, or pass --target-format"
 
 
 class _DetectedFormat(AutoFormat):
@@ -93,7 +97,7 @@ class _DetectedFormat(AutoFormat):
 
 
 class Copy:
-    """A plan for one copy. Read with the format `reading`, and pass the reader to `begin`."""
+    """A plan for one copy. Read with `reading` and `convert`, and pass the reader to `begin`."""
 
     def __init__(
         self,
@@ -101,33 +105,64 @@ class Copy:
         shards: list[Shard],
         names: Names,
         format: str,
+        options: list[str] | None,
         compression: str,
         target_format: str,
+        target_options: list[str] | None,
     ) -> None:
         self._source = source = detect_format(shards) if format == "auto" else check_format(format)
-        self._target = _target_format(target_format, names.url(0))
+        self._target = _target_format(client, target_format, names.url(0), source, shards)
+        self._target_options = target_options
+        if options:
+            as_target = isinstance(source, AutoFormat) and self._target in _UNDECODED
+            name = str(self._target) if as_target else format
+            self._source = source = check_format(source_format(name, options, lambda: shards))
+        # Options may change a line's bytes, so lines are then decoded and written anew.
+        self._copies_lines = not (options or target_options)
         # With @N, the first N records each start a shard. With `None`, any record may.
         self._shard_count = len(names.fixed) or None
         self.reading: Format[Any] | str = source
-        if isinstance(source, AutoFormat) and _has_columnar_signature(client, shards, compression):
-            self.reading = "auto"
+        self.convert: Callable[[Any], Any] | None = None
+        """The reader's `transform`, if rows must be converted."""
+        self._columnar_writing: _Writing | None = None
+        is_unnamed = isinstance(source, AutoFormat)
+        if isinstance(source, ColumnarFormat) or (
+            is_unnamed and _has_columnar_signature(client, shards, compression)
+        ):
+            if self._target is None:
+                raise SpecError(f"a columnar format cannot be written; {_NAME_ANOTHER}")
+            self.reading = "auto" if is_unnamed else source
+            self.convert, self._columnar_writing = _FROM_COLUMNS.get(
+                self._target, (None, self._target)
+            )
+            if self._target == "jsonl" and target_options:
+                self.convert = lambda row: json.loads(json_lines([row]))
+                self._columnar_writing = "jsonl"
         elif isinstance(source, AutoFormat):
             # Lines without a suffix, as from a pipe, are taken to be what the target says.
             wanted = self._target or "text"
-            for_text = _UNDECODED.get(wanted, _UNDECODED["text"]) if wanted in _LINES else Text()
+            for_text: Format[Any] = Text()
+            if wanted in _LINES:
+                undecoded = _UNDECODED.get(wanted, _UNDECODED["text"])
+                for_text = undecoded if self._copies_lines else check_format(wanted)
             self.reading = _DetectedFormat(for_text)
-        elif self._target in (None, source.name, "byte_lines"):
+        elif self._copies_lines and self._target in (None, source.name, "byte_lines"):
             self.reading = _UNDECODED.get(source.name, source)
         if format == "auto" and for_reading(source, shards) is not source:
             self.reading = JsonOrLines() if self.reading is source else _UndecodedJsonOrLines()
 
     def begin(self, reader: Reader[Any]) -> tuple[Iterator[list[Any]], _Writing]:
-        is_columnar = reader.schema is not None
+        batches, writing = self._begin(reader)
+        if self._target_options:
+            writing = with_options(check_format(writing), self._target_options, TARGET_FLAG)
+        return batches, writing
+
+    def _begin(self, reader: Reader[Any]) -> tuple[Iterator[list[Any]], _Writing]:
         rest = reader.batches(_BATCH)
         first = next(rest, None)
         batches = chain([first] if first else [], rest)
-        if is_columnar:
-            return self._from_columns(batches)
+        if self._columnar_writing is not None:
+            return batches, self._columnar_writing
         source = self._source.name
         if isinstance(self.reading, _DetectedFormat):
             source = self.reading.found()
@@ -135,18 +170,11 @@ class Copy:
                 source = self._target
         target = self._target or source
         if {source, target} <= _LINES and (source == target or "byte_lines" in (source, target)):
+            if not self._copies_lines and source != "byte_lines":
+                return batches, source
             drops_bom = source == target and source in ("text", "tsv")
             return self._as_lines(batches, drops_bom), "byte_lines"
         return batches, target
-
-    def _from_columns(self, batches: Iterator[list[Any]]) -> tuple[Iterator[list[Any]], _Writing]:
-        if self._target is None:
-            raise SpecError(
-                "a columnar format cannot be written; end the target's name with .jsonl, .csv or "
-                ".tsv, or pass --target-format"
-            )
-        convert, writing = _FROM_COLUMNS.get(self._target, (list, self._target))
-        return map(convert, batches), writing
 
     def _as_lines(self, batches: Iterator[list[bytes]], drops_bom: bool) -> Iterator[list[bytes]]:
         done = 0
@@ -179,6 +207,33 @@ def _has_columnar_signature(client: Client, shards: list[Shard], compression: st
         return reader.schema is not None
 
 
-def _target_format(given: str, url: str) -> str | None:
-    known = detect_format([Shard(url)]) if given == "auto" else check_format(given)
-    return None if isinstance(known, AutoFormat) else known.name
+def _target_format(
+    client: Client, given: str, url: str, source: Format[Any], shards: list[Shard]
+) -> str | None:
+    """The name of the format to write, or `None` if that is left to the source."""
+    known = format_by_name(url) if given == "auto" else check_format(given)
+    suffix = format_suffix(url)
+    if given == "auto" and suffix in _DOCUMENTS:
+        # Lines that already go by such a name, as Spark's JSON parts do, may keep it.
+        is_same = all(format_suffix(shard.url) == suffix for shard in shards)
+        if is_same and source.line_records and _starts_as_lines(client, source, shards):
+            return None if isinstance(source, AutoFormat) else source.name
+        raise SpecError(f"the records would not be one {suffix} document; {_NAME_ANOTHER}", url=url)
+    is_named = not isinstance(known, AutoFormat)
+    written = known if is_named else source
+    if not isinstance(written, AutoFormat) and not written.make_encoder(url, lambda head: None):
+        what = f"a {suffix} file" if is_named and given == "auto" else f"the format {written.name}"
+        raise SpecError(f"{what} cannot be written; {_NAME_ANOTHER}", url=url)
+    return known.name if is_named else None
+
+
+def _starts_as_lines(client: Client, source: Format[Any], shards: list[Shard]) -> bool:
+    """False for a `.json` source that is one document, which a reader also takes."""
+    if for_reading(source, shards) is source:
+        return True
+    try:
+        with client.open(shards, format=_UNDECODED["jsonl"]) as reader:
+            next(reader, None)
+    except CorruptError:
+        return False
+    return True

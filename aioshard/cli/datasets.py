@@ -7,17 +7,25 @@ from typing import Annotated, Any
 import typer
 
 import aioshard.sync
+from aioshard.cli.advice import flags_of, in_flags
 from aioshard.cli.copying import Copy
+from aioshard.cli.formats import TARGET_FLAG
 from aioshard.cli.options import (
+    MAX_RECORD,
     CacheFolder,
     CacheSize,
     Compression,
     Format,
+    FormatOptions,
+    MaxRecord,
+    OnError,
     Seed,
     Shuffle,
     Specs,
     Storage,
+    Workers,
     client_options,
+    worker_options,
 )
 from aioshard.cli.output import lines, write
 from aioshard.cli.overlap import refuse_overlap
@@ -30,10 +38,14 @@ app = typer.Typer()
 
 @app.command()
 def verify(
+    context: typer.Context,
     specs: Specs,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
     format: Format = "auto",
+    format_option: FormatOptions = None,
     compression: Compression = "auto",
+    max_record: MaxRecord = MAX_RECORD,
+    workers: Workers = "1",
     cache: CacheFolder = None,
     cache_size: CacheSize = None,
     option: Storage = None,
@@ -41,15 +53,20 @@ def verify(
     """Read everything, check the indexes, and list each bad shard."""
     options = client_options(option, cache, cache_size)
     progress = sys.stderr.isatty() and (as_json or not sys.stdout.isatty())
+    reading = {"compression": compression, "max_record": max_record, **worker_options(workers)}
+    flags = flags_of(context.find_root().command)
     totals = dict.fromkeys(("shards", "records", "indexes", "bad"), 0)
     problems: list[dict[str, Any]] = []
     try:
-        for report in check_shards(specs, options, format, compression, progress):
+        for report in check_shards(
+            specs, options, format, format_option, progress=progress, **reading
+        ):
             totals["shards"] += 1
             totals["records"] += report.records
             totals["indexes"] += report.indexes
             totals["bad"] += bool(report.problems)
             for error, index in report.problems:
+                error.reason = in_flags(error.reason, "verify", flags)
                 if as_json:
                     found = {"url": report.url, "offset": error.offset, "reason": error.reason}
                     problems.append(found | {"error": type(error).__name__, "index": index})
@@ -84,10 +101,21 @@ def reshard(
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace shards.")] = False,
     format: Format = "auto",
+    format_option: FormatOptions = None,
     compression: Compression = "auto",
+    max_record: MaxRecord = MAX_RECORD,
+    workers: Workers = "1",
+    on_error: OnError = "raise",
     target_format: Annotated[
         str, typer.Option(help="By default the target's name tells, or else the source.")
     ] = "auto",
+    target_format_option: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE",
+            help="An option of the target's format, such as escape_formulas=true. May be repeated.",
+        ),
+    ] = None,
     target_compression: Annotated[
         str, typer.Option(help="gzip, zstd or none; by default the target's name tells.")
     ] = "auto",
@@ -101,7 +129,19 @@ def reshard(
     with aioshard.sync.Client(**client_options(option, cache, cache_size)) as client:
         shards = client.ls(sources)
         refuse_overlap(client, shards, names)
-        copy = Copy(client, shards, names, format, compression, target_format)
+        copy = Copy(
+            client,
+            shards,
+            names,
+            format,
+            format_option,
+            compression,
+            target_format,
+            target_format_option,
+        )
+        reading: dict[str, Any] = {"max_record": max_record, "on_error": on_error}
+        # Other records cost as much to fetch from a process as to decode here.
+        pool = worker_options(workers, copy.convert)
         with client.open(
             shards,
             format=copy.reading,
@@ -110,6 +150,8 @@ def reshard(
             seed=seed,
             shuffle_buffer=shuffle_buffer,
             progress=sys.stderr.isatty(),
+            **reading,
+            **(pool if copy.convert else {}),
         ) as reader:
             batches, writing = copy.begin(reader)
             with client.create(
@@ -121,5 +163,14 @@ def reshard(
                 overwrite=overwrite,
             ) as writer:
                 for batch in batches:
-                    writer.write_many(batch)
+                    _write_batch(writer, batch)
     write(lines(redact(shard.url) for shard in writer.shards))
+
+
+def _write_batch(writer: aioshard.sync.Writer, batch: list[Any]) -> None:
+    try:
+        writer.write_many(batch)
+    except aioshard.AioshardError:
+        raise
+    except ValueError as error:  # A refused record, so any advice is about the target's format.
+        raise ValueError(in_flags(str(error), "reshard", {}, TARGET_FLAG)) from error

@@ -1,10 +1,14 @@
 """The parameters that commands share."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from aioshard import Cache, ClientOptions
+from aioshard.reading.options import check_workers
+
+MAX_RECORD = "256MiB"
 
 Specs = Annotated[
     list[str],
@@ -16,6 +20,23 @@ Specs = Annotated[
 ]
 Format = Annotated[
     str, typer.Option("--format", help="The record format, such as text, jsonl or tsv.")
+]
+FormatOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--format-option",
+        metavar="KEY=VALUE",
+        help="An option of the format, such as encoding=cp1252 or header=false. May be repeated.",
+    ),
+]
+MaxRecord = Annotated[
+    str, typer.Option("--max-record", metavar="SIZE", help="The longest record to accept.")
+]
+OnError = Annotated[
+    str, typer.Option("--on-error", metavar="raise|skip", help="What a corrupt record does.")
+]
+Workers = Annotated[
+    str, typer.Option("--workers", metavar="N|auto", help="How many processes decode records.")
 ]
 Compression = Annotated[
     str, typer.Option("--compression", help="The compression, such as gzip, zstd or none.")
@@ -51,6 +72,23 @@ def client_options(
     elif cache_size is not None:
         raise typer.BadParameter("it needs --cache.", param_hint="--cache-size")
     return options
+
+
+def worker_options(workers: str, transform: Callable[[Any], Any] | None = None) -> dict[str, Any]:
+    """Arguments of `open`. Decoding holds the GIL, so only processes make it faster.
+
+    Sending a record back costs as much as decoding it, so by default `None` takes its place.
+    """
+    if workers != "auto" and not (workers.isdecimal() and int(workers) > 0):
+        raise typer.BadParameter("it must be auto or at least 1.", param_hint="--workers")
+    count = check_workers(workers if workers == "auto" else int(workers))
+    if count == 1:
+        return {"transform": transform}
+    return {"workers": count, "pool": "process", "transform": transform or _discard}
+
+
+def _discard(record: object) -> None:
+    return None
 
 
 def storage_options(pairs: list[str] | None) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 
 import aioshard
 from aioshard import AccessError, AioshardError, ClientOptions, NotFoundError, Shard, SpecError
+from aioshard.cli.formats import source_format
+from aioshard.formats.base import Format
 from aioshard.formats.registry import check_format
 from aioshard.index.checking import check_all, find_all
 from aioshard.index.sidecars import Finder
@@ -36,7 +38,11 @@ class ShardReport:
 
 
 def check_shards(
-    specs: list[str], options: ClientOptions, format: str, compression: str, progress: bool
+    specs: list[str],
+    options: ClientOptions,
+    format_name: str,
+    format_options: list[str] | None,
+    **reading: Any,
 ) -> Iterator[ShardReport]:
     """A report for each shard: first those that cannot be listed, then in reading order."""
     # The pool closes last, once the work that its threads wait for has been cancelled.
@@ -47,6 +53,7 @@ def check_shards(
     ):
         shards, missing = _list(client, pool, specs)
         yield from missing
+        format = source_format(format_name, format_options if shards else None, lambda: shards)
         resources = portal.resources
         indexes = portal.run(lambda: find_all(resources.fetcher(Finder), shards))
 
@@ -56,7 +63,7 @@ def check_shards(
                 await _check_indexes(finder, shard, format, indexes[shard.url], starts, report)
             return report
 
-        open_ = partial(client.open, format=format, compression=compression, progress=progress)
+        open_ = partial(client.open, format=format, **reading)
         pending: deque[Future[ShardReport]] = deque()
         for read in _read(open_, shards, with_offsets=bool(indexes)):
             pending.append(pool.submit(portal.run, partial(add_indexes, *read)))
@@ -119,7 +126,7 @@ def _read(
 async def _check_indexes(
     finder: Finder,
     shard: Shard,
-    format: str,
+    format: Format[Any] | str,
     files: dict[str, Shard],
     starts: Starts,
     report: ShardReport,

@@ -90,7 +90,7 @@ def check_options(options: ReadOptions) -> Settings:
         on_error=on_error,
         max_record=byte_size("max_record", options.get("max_record", "256MiB")),
         progress=_flag("progress", options.get("progress", False)),
-        workers=_workers(options.get("workers", 1)),
+        workers=check_workers(options.get("workers", 1)),
         pool=options.get("pool", "thread"),
     )
     one_of("pool", settings.pool, ("thread", "process"))
@@ -112,7 +112,7 @@ def check_state(state: Saved | None) -> Saved | None:
     return state
 
 
-def _workers(value: int | str) -> int:
+def check_workers(value: int | str) -> int:
     if value != "auto":
         return whole_number("workers", value, minimum=1)
     import loky  # It knows of the process's CPU affinity, and of a container's quota.

@@ -54,7 +54,7 @@ def _disk_errors() -> Iterator[None]:
     except OSError as error:
         raise UnavailableError(
             f"cannot spool to the temporary folder ({error.strerror}); free some space, "
-            "set TMPDIR, or raise memory"
+            "set TMPDIR, or raise memory="
         ) from error
 
 

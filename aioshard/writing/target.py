@@ -11,11 +11,13 @@ from aioshard.arguments import Size, byte_size, one_of
 from aioshard.errors import SpecError
 from aioshard.formats.auto import AutoFormat, detect_format, format_by_signature
 from aioshard.formats.base import Format
+from aioshard.formats.compression import BY_SUFFIX as CODEC_SUFFIXES
 from aioshard.formats.compression import codec_by_name, detect_codec
 from aioshard.formats.compressors import COMPRESSORS
 from aioshard.formats.encoder import CheckHead, Encoder
 from aioshard.formats.indexes import IndexKind
 from aioshard.formats.registry import BUILT_IN, check_format
+from aioshard.formats.suffixes import suffixes_of
 from aioshard.formats.unsupported import SIGNATURES as UNSUPPORTED
 from aioshard.formats.whole import Whole
 from aioshard.protocols import AsyncSplitter
@@ -27,6 +29,12 @@ from aioshard.urls import split_query
 
 Name = str | os.PathLike[str] | Shard
 """A `Shard` is literal, as it is for a reader."""
+
+# Well-known binary formats. Text under such a name would be of no use to whoever opens it.
+_BINARY_SUFFIXES = {
+    *(".arrow", ".arrows", ".feather", ".ipc", ".lance", ".ods", ".sqlite", ".duckdb"),
+    *(".npy", ".npz", ".h5", ".hdf5", ".safetensors", ".pkl", ".pickle", ".msgpack", ".7z", ".rar"),
+}
 
 
 class WriteOptions(TypedDict, total=False):
@@ -87,13 +95,17 @@ def check_target(spec: Name, options: WriteOptions) -> Target:
         raise ValueError("a Shard names one file, so it cannot go with max_size")
     format = _format(options.get("format", "auto"), url := names.url(0))
     codec = _codec(options.get("compression", "auto"), url)
-    kinds = () if codec_by_name(url) else (format or _by_name(url)).index_kinds
+    kinds = () if codec_by_name(url) else (format or format_by_name(url)).index_kinds
     index = _index(options.get("index", False), kinds if format and not codec else ())
-    is_auto = isinstance(_by_name(url), AutoFormat)
+    is_auto = isinstance(format_by_name(url), AutoFormat)
     sniffed = is_auto and format is not None and format.name == AutoFormat.name
     check = partial(_check_head, format, url, codec is not None, sniffed)
     if (encoder := format.make_encoder(url, check) if format else Encoder()) is None:
-        raise SpecError("this format cannot be written; pass bytes with format='raw'", url=url)
+        raise SpecError(
+            "this format cannot be written; end the name with a suffix such as .jsonl or .csv, "
+            "or pass bytes with format='raw'",
+            url=url,
+        )
     size = 512 if sniffed else 16 if format and format.is_text else 0  # Tar's signature has 512.
     return Target(names, format, encoder, check, size, codec, index, kinds, max_size, overwrite)
 
@@ -145,10 +157,18 @@ def _names(spec: str, *, numbered: bool) -> Names:
 
 
 def indexable(url: str) -> bool:
-    return codec_by_name(url) is None and bool(_by_name(url).index_kinds)
+    return codec_by_name(url) is None and bool(format_by_name(url).index_kinds)
 
 
-def _by_name(url: str) -> Format[Any]:
+def format_suffix(url: str) -> str:
+    """The name's last suffix, apart from those of compression."""
+    return next((each for each in suffixes_of(url) if each not in CODEC_SUFFIXES), "")
+
+
+def format_by_name(url: str) -> Format[Any]:
+    """The format that a target's name stands for."""
+    if format_suffix(url) in _BINARY_SUFFIXES:
+        return Whole()
     try:
         return detect_format([Shard(url)])
     except SpecError:
@@ -157,7 +177,11 @@ def _by_name(url: str) -> Format[Any]:
 
 def _format(given: str | AsyncSplitter[Any], url: str) -> Format[Any] | None:
     if given == "auto":
-        return check_format(found.name) if isinstance(found := _by_name(url), AutoFormat) else found
+        return (
+            check_format(found.name)
+            if isinstance(found := format_by_name(url), AutoFormat)
+            else found
+        )
     if given == "raw":
         return None
     if not (format := check_format(given)).has_offsets:

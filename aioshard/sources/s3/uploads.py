@@ -98,7 +98,7 @@ class Target:
             raise UnavailableError("the store answers 409: another write is under way", url=url)
         if status == 501:
             conditional = "IfNoneMatch" in arguments
-            advice = "; if it lacks conditional writes, use overwrite" if conditional else ""
+            advice = "; if it lacks conditional writes, pass overwrite=True" if conditional else ""
             raise AccessError(f"the store answers 501: it cannot do this write{advice}", url=url)
         if status >= 300:
             raise refusal(status, reply.headers, url, error_code(body))
