@@ -166,3 +166,10 @@ def test_a_wrong_line_list(tmp_path):
         aioshard.sync.open_indexed(path)[0]
     with aioshard.sync.open_indexed(path, linelist=None) as table:
         assert table[0] == "one"
+
+
+@pytest.mark.parametrize("data", ["[\n1,\n2]", "1\n{\n}"])
+def test_json_that_is_not_lines(tmp_path, data):
+    (path := tmp_path / "a.jsonl").write_text(data)
+    [advice] = advised_flags(complaint(run("count", path), 1))
+    assert output("count", path, *advice) == b"2\n"
