@@ -56,7 +56,7 @@ _OPEN_INDEXED = _with_sync_table(asynchronous.open_indexed)
 
 @as_sync(asynchronous.Client)
 class Client:
-    _is_implicit = False
+    _is_implicit = _runs_user_code = False
 
     def __init__(self, **options: Unpack[ClientOptions]) -> None:
         self._options = options
@@ -126,7 +126,9 @@ class Client:
         return partial(_ImplicitClient, **self._options)
 
     def _connect(self) -> None:
-        self._portal = Portal(self._options, is_implicit=self._is_implicit)
+        self._portal = Portal(
+            self._options, is_implicit=self._is_implicit, runs_user_code=self._runs_user_code
+        )
         weakref.finalize(self, self._portal.close, CLEANUP_SECONDS).atexit = False
 
     def _own_portal(self) -> Portal:
@@ -142,6 +144,12 @@ class _ImplicitClient(Client):
     _is_implicit = True
 
 
+class _UserCodeClient(_ImplicitClient):
+    """For a reader whose `on_error` function or format may run on the event loop."""
+
+    _runs_user_code = True
+
+
 @as_sync(asynchronous.ls)
 def ls(spec: Spec, missing_ok: bool = False, **options: Unpack[ClientOptions]) -> list[Shard]:
     with _ImplicitClient(**options) as client:
@@ -152,7 +160,10 @@ def ls(spec: Spec, missing_ok: bool = False, **options: Unpack[ClientOptions]) -
 @as_sync(asynchronous.open)
 def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
     for_client, for_reader = divide_options(options)
-    reader: Reader[Any] = _ImplicitClient(**for_client).open(spec, **for_reader)
+    package = type(options.get("format", "auto")).__module__.partition(".")[0]
+    runs_user_code = callable(options.get("on_error")) or package not in ("builtins", "aioshard")
+    kind = _UserCodeClient if runs_user_code else _ImplicitClient
+    reader: Reader[Any] = kind(**for_client).open(spec, **for_reader)
     return reader
 
 

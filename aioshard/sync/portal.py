@@ -13,7 +13,9 @@ from aioshard.sync.loops import LoopThread, wait_until_closed
 
 T = TypeVar("T")
 
-_SHARED = LoopThread()  # For all implicit clients.
+_SHARED = LoopThread()  # For implicit clients.
+# For those that run a user's code on the loop, since that code may wait for one of the others.
+_SHARED_WITH_USER_CODE = LoopThread()
 # Users' strategies may block, even on a sync table, so they stay off the loop that everyone shares.
 _STRATEGIES = LoopThread()
 
@@ -21,11 +23,13 @@ _STRATEGIES = LoopThread()
 class Portal:
     """Runs a sync client's work on a loop thread, which starts when it is first needed."""
 
-    def __init__(self, options: ClientOptions, *, is_implicit: bool = False) -> None:
+    def __init__(
+        self, options: ClientOptions, *, is_implicit: bool = False, runs_user_code: bool = False
+    ) -> None:
         self.resources = Resources(is_implicit, self._find_loop, **options)
-        # A user's source or splitter runs on the shared loop, and may itself open something.
-        shares = is_implicit and not _SHARED.is_current
-        self._thread = _SHARED if shares else LoopThread()
+        shared = _SHARED_WITH_USER_CODE if runs_user_code or options.get("sources") else _SHARED
+        shares = is_implicit and not shared.is_current  # Code on that loop may open something.
+        self._thread = shared if shares else LoopThread()
         self.strategy_thread = (
             _STRATEGIES if shares and not _STRATEGIES.is_current else self._thread
         )
