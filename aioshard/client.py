@@ -21,14 +21,14 @@ from aioshard.arguments import Size
 from aioshard.docstrings import as_client_method, with_sections
 from aioshard.fetch import Fetcher, Retry
 from aioshard.fetch.cache import Cache
-from aioshard.formats.auto import without_indexes
 from aioshard.plan.state import Saved
 from aioshard.protocols import AsyncSource, AsyncSplitter
+from aioshard.reading.listing import list_data
 from aioshard.reading.mix import Mix, Until
 from aioshard.reading.opening import open_pipeline
-from aioshard.reading.options import ReadOptions
+from aioshard.reading.options import ReadOptions, check_options
 from aioshard.reading.reader import Reader
-from aioshard.resolve import check_spec, resolve
+from aioshard.resolve import check_spec
 from aioshard.resources import Resources
 from aioshard.shard import Position, Shard
 from aioshard.specs.manifest import Spec
@@ -115,12 +115,17 @@ def divide_options(options: Mapping[str, Any]) -> tuple[ClientOptions, Any]:
     )
 
 
-async def list_shards(resources: Resources, spec: Spec, missing_ok: bool) -> list[Shard]:
-    spec = check_spec(spec)
-    shards = await resources.scope.run(
-        lambda: resolve(spec, resources.fetcher(Fetcher), missing_ok=missing_ok)
+async def list_shards(
+    resources: Resources, spec: Spec, missing_ok: bool, options: ReadOptions | None = None
+) -> list[Shard]:
+    """The shards that a reader with these options would read."""
+    spec, settings = check_spec(spec), check_options(options or {})
+    listed = await resources.scope.run(
+        lambda: list_data(
+            resources, resources.fetcher(Fetcher), spec, settings, missing_ok=missing_ok
+        )
     )
-    return without_indexes(shards, None)
+    return listed if listed.passed_over else list(listed)
 
 
 @overload

@@ -34,6 +34,8 @@ from aioshard.cli.options import (
 )
 from aioshard.cli.output import lines, renderer, write
 from aioshard.cli.schemas import described
+from aioshard.reading.listing import passed_over_notice
+from aioshard.resolve import Listed
 from aioshard.urls import redact
 
 _BATCH = 1024
@@ -69,6 +71,8 @@ def ls(
 ) -> None:
     """Print the URL of each shard, in reading order."""
     shards = aioshard.sync.ls(specs, storage_options=storage_options(option))
+    if isinstance(shards, Listed):
+        typer.echo(f"aioshard: {passed_over_notice(shards)}", err=True)
     write(lines(_long_line(shard) if long else redact(shard.url) for shard in shards))
 
 

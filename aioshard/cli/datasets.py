@@ -30,6 +30,7 @@ from aioshard.cli.options import (
 from aioshard.cli.output import lines, write
 from aioshard.cli.overlap import refuse_overlap
 from aioshard.cli.verifying import check_shards
+from aioshard.sync.client import shards_to_read
 from aioshard.urls import redact
 from aioshard.writing.target import WriteOptions, check_target
 
@@ -127,7 +128,7 @@ def reshard(
     only_naming = WriteOptions(format="raw", compression=None, max_size=max_size)
     names = check_target(target, only_naming).names
     with aioshard.sync.Client(**client_options(option, cache, cache_size)) as client:
-        shards = client.ls(sources)
+        shards = shards_to_read(client, sources, {"format": format, "compression": compression})
         refuse_overlap(client, shards, names)
         copy = Copy(
             client,

@@ -16,6 +16,7 @@ from aioshard.formats.base import Format
 from aioshard.formats.registry import check_format
 from aioshard.index.checking import check_all, find_all
 from aioshard.index.sidecars import Finder
+from aioshard.sync.client import shards_to_read
 from aioshard.sync.portal import Portal
 from aioshard.table.opening import framing_of
 from aioshard.urls import redact
@@ -51,7 +52,7 @@ def check_shards(
         aioshard.sync.Client(**options) as client,
         closing(Portal(options)) as portal,
     ):
-        shards, missing = _list(client, pool, specs)
+        shards, missing = _list(client, pool, specs, {"format": format, "compression": compression})
         yield from missing
         format = source_format(format_name, format_options if shards else None, lambda: shards)
         resources = portal.resources
@@ -73,11 +74,14 @@ def check_shards(
 
 
 def _list(
-    client: aioshard.sync.Client, pool: ThreadPoolExecutor, specs: list[str]
+    client: aioshard.sync.Client,
+    pool: ThreadPoolExecutor,
+    specs: list[str],
+    reading: dict[str, Any],
 ) -> tuple[list[Shard], list[ShardReport]]:
     def look_up(spec: str | list[str]) -> list[Shard] | AioshardError:
         try:
-            return client.ls(spec)
+            return shards_to_read(client, spec, reading)
         except (NotFoundError, AccessError) as error:
             return error
 

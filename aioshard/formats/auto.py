@@ -1,21 +1,22 @@
 """`format="auto"`: by suffix, then by a binary format's signature, and otherwise text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from aioshard.entry_points import any_entry_points
 from aioshard.errors import SpecError
-from aioshard.formats.base import Format
+from aioshard.formats.base import Format, parse_bytes
 from aioshard.formats.compression import BY_SUFFIX as CODEC_SUFFIXES
-from aioshard.formats.frames import Extent, Parser
+from aioshard.formats.frames import Extent, Parser, decode_one
 from aioshard.formats.json import JsonOrLines
 from aioshard.formats.registry import BUILT_IN, check_format, index_kinds_of, installed_formats
 from aioshard.formats.suffixes import one_of_each_ending, suffixes_of
-from aioshard.formats.unsupported import refuse_by_suffix
+from aioshard.formats.unsupported import refuse_by_signature, refuse_by_suffix
 from aioshard.protocols import SplitContext
 from aioshard.shard import Shard
 from aioshard.specs.ignored import is_data
+from aioshard.specs.suggesting import glob_for
 from aioshard.urls import redact, split_query
 
 _BY_SUFFIX = {suffix: each for each in BUILT_IN for suffix in each.suffixes}
@@ -27,14 +28,15 @@ _LINE_OF_TEXT = re.compile(rb"[^\0-\x08]{2,64}?\n")
 def detect_format(shards: Sequence[Shard]) -> Format[Any]:
     """The one format that the shards' suffixes name, or an `AutoFormat` if they name none."""
     suffixes = _format_suffixes(shards)
-    by_suffix = {s: each for each in _installed_for(suffixes) for s in each.suffixes} | _BY_SUFFIX
+    by_suffix = formats_by_suffix(suffixes)
     examples: dict[str, tuple[Format[Any], Shard]] = {}
     for suffix, shard in suffixes.items():
         if (found := by_suffix.get(suffix)) is None:
             refuse_by_suffix(suffix, shard.url)
         examples.setdefault((found or _TEXT).name, (found or _TEXT, shard))
     if len(examples) > 1:
-        raise _mixed(*list(examples.values())[:2])
+        one, other, *_ = examples.values()
+        raise _mixed(one, other, _globs(shards, by_suffix))
     return next(iter(examples.values()))[0] if by_suffix.keys() & suffixes else AutoFormat()
 
 
@@ -56,23 +58,81 @@ def without_indexes(shards: list[Shard], format: Format[Any] | None) -> list[Sha
     return [each for each in shards if not split_query(each.url)[0].endswith(endings)] or shards
 
 
+def format_suffix(url: str) -> str:
+    """The last suffix, apart from those of compression."""
+    return next((s for s in suffixes_of(url) if s in _BY_SUFFIX or s not in CODEC_SUFFIXES), "")
+
+
+def formats_by_suffix(suffixes: Iterable[str]) -> dict[str, Format[Any]]:
+    """The built-in formats, and the installed ones if these suffixes need them."""
+    return {s: each for each in _installed_for(suffixes) for s in each.suffixes} | _BY_SUFFIX
+
+
 def _format_suffixes(shards: Sequence[Shard]) -> dict[str, Shard]:
-    """The shards' last suffixes, apart from those of compression, each with an example."""
+    """The shards' format suffixes, each with an example."""
     found: dict[str, Shard] = {}
     for shard in one_of_each_ending(shards):
-        suffixes = (s for s in suffixes_of(shard.url) if s in _BY_SUFFIX or s not in CODEC_SUFFIXES)
-        found.setdefault(next(suffixes, ""), shard)
+        found.setdefault(format_suffix(shard.url), shard)
     return found
 
 
-def _installed_for(suffixes: dict[str, Shard]) -> list[Format[Any]]:
-    return installed_formats() if suffixes.keys() - _BY_SUFFIX.keys() - {""} else []
+def _installed_for(suffixes: Iterable[str]) -> list[Format[Any]]:
+    return installed_formats() if set(suffixes) - _BY_SUFFIX.keys() - {""} else []
 
 
-def _mixed(one: tuple[Format[Any], Shard], other: tuple[Format[Any], Shard]) -> SpecError:
+def _mixed(
+    one: tuple[Format[Any], Shard], other: tuple[Format[Any], Shard], globs: Sequence[str] = ()
+) -> SpecError:
     first, second = (f"{redact(shard.url)} is {format.name}" for format, shard in (one, other))
-    advice = "narrow the spec, or pass format="
+    choices = " or ".join(f"'{redact(glob)}'" for glob in globs)
+    advice = f"open {choices}" if globs else "name only the files of one format"
     return SpecError(f"the shards mix formats: {first} and {second}; {advice}")
+
+
+def _globs(shards: Sequence[Shard], by_suffix: dict[str, Format[Any]]) -> list[str]:
+    """For each format, a glob that matches its shards and no others, where there is one."""
+    groups: dict[str, list[Shard]] = {}
+    for shard in shards:
+        groups.setdefault(by_suffix.get(format_suffix(shard.url), _TEXT).name, []).append(shard)
+    # The largest comes first, since it is most likely the data.
+    ordered = sorted(groups.values(), key=lambda group: -sum(s.size or 0 for s in group))
+    urls = [shard.url for shard in shards]
+    return [glob for group in ordered[:4] if (glob := glob_for([s.url for s in group], urls))]
+
+
+def check_head(format: Format[Any], head: bytes, url: str) -> None:
+    """Refuse to read a binary file as text."""
+    if format.is_text and not format.has_signature(head):
+        refuse_by_signature(head, url)
+        # A tar file of texts can be read as text, and its signature needs a longer head.
+        if (found := format_by_signature(head[:16])) is not _TEXT and not found.is_text:
+            advice = f"pass format={found.name!r}"
+            raise SpecError(f"this is a {found.name} file, not text; {advice}", url=url)
+
+
+def is_other_format(format: Format[Any], shard: Shard, head: bytes, example: bytes) -> bool:
+    """Whether a shard's head shows that this format cannot read it.
+
+    `example` is the head of a shard that is in the format.
+    """
+    if not head or format.has_signature(head):
+        return False
+    if not format.is_text:
+        return type(format).has_signature is not Format.has_signature
+    context = SplitContext(shard, 1 << 62)
+    try:
+        check_head(format, head, shard.url)
+        own = format.column_names(context, example) if example else None
+        names = format.column_names(context, head)
+        if own and names and not set(own) & set(names):
+            return True
+        for block in parse_bytes(format, context, head, finish=len(head) == shard.size):
+            for frame in block.frames():
+                decode_one(block.decode, frame)
+                return format_by_signature(head) is not _TEXT
+    except ValueError:
+        return True
+    return False
 
 
 def format_by_signature(head: bytes) -> Format[Any]:

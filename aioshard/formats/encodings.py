@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import repeat
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from aioshard.arguments import one_of
 from aioshard.errors import CorruptError, SpecError
@@ -28,6 +28,8 @@ _BOMS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _UTF16_WITHOUT_BOM = re.compile(rb"(?:[ -~]\0){2}|(?:\0[ -~]){2}")
+# Control characters that no text has. Hive's separators, escapes and DOS's end mark are text.
+_BINARY = re.compile(rb"[\0\x04-\x08\x0e-\x19]")
 _KEEPS_ASCII = re.compile(r"utf-8|ascii|iso8859-\d+|cp(?:125\d|437|8[56]\d)|mac-\w+|koi8-\w")
 
 
@@ -82,6 +84,8 @@ class Charset:
     def refuse_utf16_without_bom(self, context: SplitContext, head: bytes) -> None:
         if _UTF16_WITHOUT_BOM.match(head) and self.encoding == "utf-8":
             order = "be" if head[0] == 0 else "le"
+            if _BINARY.search(head[:16].decode(f"utf-16-{order}", "ignore").encode()):
+                return
             raise CorruptError(
                 "this looks like UTF-16 without a byte order mark; if it is, pass "
                 f"format={self.format_name}(encoding='utf-16-{order}')",
@@ -106,6 +110,12 @@ class Charset:
             raise self.undecodable(error) from None
 
     def undecodable(self, error: UnicodeError) -> ValueError:
+        is_utf8 = isinstance(error, UnicodeDecodeError) and error.encoding == "utf-8"
+        if is_utf8 and _BINARY.search(cast(UnicodeDecodeError, error).object):
+            return ValueError(
+                "this is binary data, not text; check the format and the compression, or take "
+                "the file's bytes with format='whole'"
+            )
         return ValueError(
             f"the text is not valid {getattr(error, 'encoding', self.encoding)}; if it is in "
             f"another encoding, name it, as in format={self.format_name}(encoding='cp1252')"

@@ -31,10 +31,10 @@ _ZEROS = bytes(BLOCK)
 _END_MARKER = 2 * _ZEROS
 
 # The types of member.
-_FILES = b"0\x007S"
+_FILES = b"0\x007S1"
 _WITHOUT_DATA = b"123456"  # Links, devices, folders and pipes, whatever size they declare.
 _EXTENSIONS = b"xXgLK"
-_GLOBAL, _LONG_NAME, _LONG_LINK, _SPARSE = b"gLKS"
+_GLOBAL, _LONG_NAME, _LONG_LINK, _SPARSE, _HARD_LINK = b"gLKS1"
 
 # Headers and padding are measured apart from the fields, so that a small max_record counts data.
 _FRAMING_ALWAYS_ALLOWED = 1 * MIB
@@ -49,6 +49,8 @@ class _Member:
     size: int
     is_file: bool
     is_sparse: bool
+    link: bytes | None = None
+    """The member that a hard link stands for."""
 
 
 class _Samples(UnpackedFrames):
@@ -144,7 +146,11 @@ class _Archive:
         sparse = (
             kind == _SPARSE or b"GNU.sparse.size" in extended or b"GNU.sparse.major" in extended
         )
-        return _Member(start, headers, name, size, kind in _FILES, sparse)
+        link = extended.get(b"linkpath") or until_nul(block[157:257])
+        is_link = kind == _HARD_LINK
+        return _Member(
+            start, headers, name, size, kind in _FILES, sparse, link if is_link else None
+        )
 
     def _accepts(self, member: _Member, field: str) -> bool:
         if self._fault is None and (field in self._fields or member.is_sparse):
@@ -154,7 +160,19 @@ class _Archive:
                 if member.is_sparse
                 else f"the sample {self._key!r} has the field {field!r} twice; rename one member"
             )
+        if self._fault is None and member.link is not None and self._linked(member.link) is None:
+            # Keeping earlier samples would make this one depend on where reading began.
+            self._fault = (
+                f"the field {field!r} of the sample {self._key!r} is a hard link to another "
+                "sample's file; unpack the archive, and pack it with tar's --hard-dereference"
+            )
         return self._fault is None
+
+    def _linked(self, name: bytes) -> bytes | None:
+        """The data of this member, if it is a field of the open sample."""
+        key, field = _key_and_field(name) or (None, "")
+        data = self._fields.get(field) if key == self._key else None
+        return data if isinstance(data, bytes) else None
 
     def _read_field(self, member: _Member, field: str) -> Steps[None]:
         unpacker, size, padding_size = self._unpacker, member.size, -member.size % BLOCK
@@ -166,7 +184,7 @@ class _Archive:
         padding = yield from unpacker.take(padding_size)
         if len(data) < size or len(padding) < padding_size:
             raise self._cut_short(member.start)
-        self._fields[field] = data
+        self._fields[field] = data if member.link is None else self._linked(member.link)
         self._stored += (*member.headers, data, padding)
 
     def _read_end_marker(self) -> Steps[None]:
@@ -207,7 +225,9 @@ def _extend(extended: dict[bytes, bytes], kind: int, data: bytes) -> None:
         # Honouring these would make a sample depend on where reading began.
         if any(map(pax_records(data).get, (b"path", b"size"))):
             raise ValueError("a global PAX header gives all members one name or size")
-    elif kind != _LONG_LINK:
+    elif kind == _LONG_LINK:
+        extended.setdefault(b"linkpath", until_nul(data))
+    else:
         extended.update(pax_records(data))
 
 
@@ -218,6 +238,8 @@ def _key_and_field(stored_name: bytes) -> tuple[str, str] | None:
     dot = name.find(".", base)
     if dot <= 0 or (dot == base and "." in name[: base - 1].rpartition("/")[2]):
         return None
+    if dot == base and (name.startswith("._", base) or name[base:] == ".DS_Store"):
+        return None  # macOS adds these. WebDataset takes them for samples in a folder.
     if name.startswith("__") and name[2:].partition("/")[0].endswith("__"):
         return None
     return name[:dot], name[dot + 1 :].lower()

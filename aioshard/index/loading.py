@@ -13,11 +13,12 @@ from aioshard.errors import SpecError
 from aioshard.fetch import Fetcher
 from aioshard.fetch.ranges import Wanted
 from aioshard.fetch.readahead import ReadAhead
+from aioshard.formats.auto import check_head
 from aioshard.formats.base import Format
 from aioshard.formats.compression import codec_by_name, detect_codec
 from aioshard.formats.frames import WHOLE_SHARD
 from aioshard.formats.indexes import IndexKind
-from aioshard.formats.unsupported import refuse_by_signature
+from aioshard.formats.unsupported import POINTER_SIZES, refuse_pointer
 from aioshard.index.files import checked_offsets, stale
 from aioshard.index.lookup import verify
 from aioshard.index.offsets import Offsets, PagedOffsets
@@ -50,6 +51,13 @@ def _compressed(shard: Shard, codec: str) -> SpecError:
         "stream it with aioshard.open",
         url=shard.url,
     )
+
+
+async def refuse_pointers(fetcher: Fetcher, files: Sequence[Shard]) -> None:
+    """Raise if one of these is a Git LFS pointer. Only a file of a pointer's size is fetched."""
+    for file in files:
+        if file.size is not None and file.size in POINTER_SIZES:
+            refuse_pointer(await fetcher.read_range(file, 0, file.size), file.url)
 
 
 async def load_indexes(
@@ -86,9 +94,11 @@ async def load_indexes(
 
     async def load(item: tuple[Shard, Shard, IndexKind]) -> T:
         shard, file, _ = item
+        await refuse_pointers(fetcher, [shard, file] if item[2].parse is None else [shard])
         try:
             offsets = await parse(*item)
         except ValueError as problem:
+            await refuse_pointers(fetcher, [file])
             raise stale(shard, file.url, str(problem)) from None
         if not offsets.count and shard.size:
             if shard.size > _LARGEST_BLANK or await scan(fetcher, framing.format, shard):
@@ -128,8 +138,8 @@ async def scan(fetcher: Fetcher, format: Format[Any], shard: Shard) -> "array[in
 def _check_plain(format: Format[Any], shard: Shard, head: bytes) -> None:
     if head and not format.has_signature(head) and (codec := detect_codec(shard.url, head)):
         raise _compressed(shard, codec.name)
-    if format.is_text:
-        refuse_by_signature(head, shard.url)
+    refuse_pointer(head, shard.url)
+    check_head(format, head, shard.url)
     if not format.can_seek(head):
         problem = "lines that end in the byte LF; save it as UTF-8"
         needs = problem if format.line_records else "a shard that can be read from the middle"

@@ -10,12 +10,12 @@ from ray.data import Dataset, Datasource, ReadTask, read_datasource
 from ray.data.block import BlockMetadata
 
 import aioshard
-from aioshard.client import divide_options
 from aioshard.docstrings import section, with_sections
 from aioshard.ray.blocks import blocks
 from aioshard.specs.manifest import Spec
 from aioshard.specs.origins import is_pipe
 from aioshard.sync import Table
+from aioshard.sync.client import list_once
 from aioshard.urls import redact
 
 Options = dict[str, Any]
@@ -62,7 +62,7 @@ def read(spec: Spec | Table[Any], **options: Any) -> Dataset:
 
 
 def _list(spec: Spec, options: Options) -> list[aioshard.Shard]:
-    shards = aioshard.sync.ls(spec, **divide_options(options)[0])
+    shards = list_once(spec, options)
     if pipe := next(filter(is_pipe, shards), None):
         reason = "Ray's tasks cannot read a pipe of the driver's; copy it to a file"
         raise aioshard.SpecError(reason, url=pipe.url)

@@ -1,28 +1,27 @@
 """From a spec and its options to a producer: list the shards, find their format, make the plan."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-from aioshard.errors import AccessError, AioshardError, NotFoundError, UnavailableError
+from aioshard.errors import AccessError, AioshardError, NotFoundError, SpecError, UnavailableError
 from aioshard.fetch import Fetcher
 from aioshard.formats.auto import (
     AutoFormat,
     detect_format,
     for_reading,
     format_by_signature,
-    without_indexes,
 )
 from aioshard.formats.base import Format
 from aioshard.formats.columnar.base import ColumnarFormat, Layout, check_installed
 from aioshard.formats.compression import codec_by_name
 from aioshard.formats.json import JsonOrLines
-from aioshard.index.loading import with_counts
+from aioshard.index.loading import refuse_pointers, with_counts
 from aioshard.index.sidecars import Finder
 from aioshard.plan.pieces import PIECE_SIZE
 from aioshard.plan.schedule import Schedule
 from aioshard.reading.consume.columns import chooser
+from aioshard.reading.listing import list_data, open_as_saved, per_shard_work
 from aioshard.reading.options import ReadOptions, Settings, check_options
 from aioshard.reading.pipeline import Pipeline
 from aioshard.reading.produce.heads import Headers, Heads, can_look_at
@@ -32,16 +31,12 @@ from aioshard.reading.produce.planning import plan_reading
 from aioshard.reading.produce.progress_bar import show_progress
 from aioshard.reading.produce.shuffled import ShuffledProducer
 from aioshard.reading.producer import Context, Plan, Producer
-from aioshard.resolve import check_spec, resolve
+from aioshard.resolve import check_spec
 from aioshard.resources import Resources
 from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Shard
 from aioshard.specs.describing import describe_spec
 from aioshard.specs.manifest import Spec
-
-T = TypeVar("T")
-
-_MANY_SHARDS = 5000  # Planning more than these would hold the event loop for too long.
 
 
 def open_pipeline(resources: Resources, spec: Spec, options: ReadOptions) -> Pipeline:
@@ -66,19 +61,22 @@ async def _open_producer(spec: Spec, context: Context) -> Producer:
     fetcher = context.resources.fetcher(
         Finder if settings.order.even else Fetcher, context.counters
     )
-    listed = await resolve(spec, fetcher)
-    shards = await _per_shard_work(context, listed, without_indexes, settings.format)
-    format = settings.format or await _detect_format(context, fetcher, shards)
-    _check_format(format, settings)
-    if isinstance(format, ColumnarFormat):
-        producer = await _open_columnar(context, fetcher, shards, format)
-    else:
-        if isinstance(fetcher, Finder):
-            shards = await with_counts(fetcher, shards, format)
-        producer = await _open_streaming(context, fetcher, shards, format)
+    listed = await list_data(context.resources, fetcher, spec, settings)
+    open_shards = partial(_open_shards, context, fetcher)
+    producer = await open_as_saved(listed, open_shards(listed), open_shards)
     if isinstance(fetcher, Finder):
         fetcher.forget()
     return producer
+
+
+async def _open_shards(context: Context, fetcher: Fetcher, shards: list[Shard]) -> Producer:
+    format = context.settings.format or await _detect_format(context, fetcher, shards)
+    _check_format(format, context.settings)
+    if isinstance(format, ColumnarFormat):
+        return await _open_columnar(context, fetcher, shards, format)
+    if isinstance(fetcher, Finder):
+        shards = await with_counts(fetcher, shards, format)
+    return await _open_streaming(context, fetcher, shards, format)
 
 
 def _check_format(format: Format[Any], settings: Settings) -> None:
@@ -94,8 +92,12 @@ def _check_format(format: Format[Any], settings: Settings) -> None:
 async def _detect_format(context: Context, fetcher: Fetcher, shards: list[Shard]) -> Format[Any]:
     """By the shards' names, or else by the first bytes of the first shard."""
     settings = context.settings
-    found = await _per_shard_work(context, shards, detect_format)
-    found = await _per_shard_work(context, shards, partial(for_reading, found))
+    try:
+        found = await per_shard_work(context.resources, shards, detect_format)
+    except SpecError:
+        await refuse_pointers(fetcher, shards[:1])
+        raise
+    found = await per_shard_work(context.resources, shards, partial(for_reading, found))
     if isinstance(found, JsonOrLines):
         return JsonOrLines(divides=await _are_lines(context, fetcher, shards, found))
     first = next(filter(can_look_at, shards), None)
@@ -135,16 +137,6 @@ def _heads(context: Context, fetcher: Fetcher, format: Format[Any]) -> Heads:
     return Heads(format, context.settings, fetcher, context.tasks, threads)
 
 
-async def _per_shard_work(
-    context: Context, shards: Sequence[Shard], function: Callable[..., T], *arguments: Any
-) -> T:
-    """Call `function(shards, *arguments)`, on a thread if there are many shards."""
-    if len(shards) > _MANY_SHARDS:
-        return await context.resources.threads.io.run(function, shards, *arguments)
-    await Timeslice().yield_if_due()
-    return function(shards, *arguments)
-
-
 async def _open_streaming(
     context: Context, fetcher: Fetcher, shards: list[Shard], format: Format[Any]
 ) -> Producer:
@@ -160,8 +152,8 @@ async def _open_streaming(
         show_progress(context, shards, producer.ahead)
         await producer.run()
 
-    plans = await _per_shard_work(
-        context, shards, plan_reading, context, format, pieces.divisibility, {}
+    plans = await per_shard_work(
+        context.resources, shards, plan_reading, context, format, pieces.divisibility, {}
     )
     return Producer(shards, *plans, run, select_columns=chooser(format, settings.columns))
 
@@ -196,8 +188,14 @@ async def _open_columnar(
 
     options = {"shuffle_parts": order.shuffle_parts, "deletions": footers.deletions.count}
     divides = not (order.even or streams)
-    plans = await _per_shard_work(
-        context, shards, plan_reading, context, format, lambda _: lambda _: divides, options
+    plans = await per_shard_work(
+        context.resources,
+        shards,
+        plan_reading,
+        context,
+        format,
+        lambda _: lambda _: divides,
+        options,
     )
     return Producer(shards, *plans, run, is_columnar=True, schema=footers.schema)
 

@@ -5,6 +5,6 @@ a name as written or a pattern, and `expansion` turns a pattern into literal `na
 `wildcards`. Both of those ask the store through `listing`.
 """
 
-from aioshard.resolve.entry import check_spec, resolve
+from aioshard.resolve.entry import Listed, Resolved, check_spec, resolve, resolve_spec
 
-__all__ = ["check_spec", "resolve"]
+__all__ = ["Listed", "Resolved", "check_spec", "resolve", "resolve_spec"]

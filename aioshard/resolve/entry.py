@@ -1,9 +1,10 @@
 """Resolving a spec of any type, alone or in a list."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
-from typing import Any, cast
+from itertools import islice
+from typing import Any, NamedTuple, cast
 
 from aioshard.errors import SpecError
 from aioshard.fetch import Fetcher
@@ -21,9 +22,43 @@ _Item = str | Shard | Manifest
 _AT_ONCE = 10_000  # Shards that are checked in a few milliseconds.
 
 
+class Resolved(NamedTuple):
+    """A spec's files. If it has `folders`, all but the `named` URLs were only found in those."""
+
+    shards: list[Shard]
+    folders: set[str]
+    named: set[str]
+
+
+class Listed(list[Shard]):
+    """A spec's shards. `passed_over` has its other files, each with its place among them all."""
+
+    def __init__(
+        self, shards: Iterable[Shard] = (), passed_over: Sequence[tuple[int, Shard]] = ()
+    ) -> None:
+        super().__init__(shards)
+        self.passed_over = passed_over
+
+    @classmethod
+    def without(cls, files: list[Shard], urls: set[str]) -> "Listed":
+        if not urls:
+            return cls(files)
+        passed_over = [(place, file) for place, file in enumerate(files) if file.url in urls]
+        return cls((file for file in files if file.url not in urls), passed_over)
+
+    def everything(self) -> list[Shard]:
+        files: list[Shard] = []
+        shards = iter(self)
+        for place, file in self.passed_over:
+            files += [*islice(shards, place - len(files)), file]
+        return [*files, *shards]
+
+
 def check_spec(spec: Spec) -> Spec:
     """Refuse a wrong type at the call, and copy an iterable, which could change or run out."""
     items = _items(spec)
+    if isinstance(spec, Listed):
+        return Listed(cast(list[Shard], items), spec.passed_over)
     return items[0] if isinstance(spec, _Item | os.PathLike) else items
 
 
@@ -47,12 +82,16 @@ def _item(item: object) -> _Item:
     )
 
 
-async def resolve(spec: Spec, fetcher: Fetcher, *, missing_ok: bool = False) -> list[Shard]:
-    """The shards in reading order. Duplicates are dropped, unless each was named literally."""
+async def resolve(spec: Spec, fetcher: Fetcher) -> list[Shard]:
+    return (await resolve_spec(spec, fetcher)).shards
+
+
+async def resolve_spec(spec: Spec, fetcher: Fetcher, *, missing_ok: bool = False) -> Resolved:
+    """The files in reading order. Duplicates are dropped, unless each was named literally."""
     items = _items(spec)
     lister, places = Lister(fetcher, missing_ok=missing_ok), Places()
     if await _are_listed(lister, items):
-        return cast(list[Shard], items)
+        return Resolved(cast(list[Shard], items), set(), set())
     texts = [item for item in items if isinstance(item, str)]
     given = [item for item in items if isinstance(item, Shard)]
     manifests = [item for item in items if isinstance(item, Manifest)]
@@ -69,7 +108,10 @@ async def resolve(spec: Spec, fetcher: Fetcher, *, missing_ok: bool = False) -> 
         else:
             found.append(next(next_text if isinstance(item, str) else next_given))
         await lister.timeslice.yield_if_due()
-    return as_list(found[0]) if len(found) == 1 else await _without_overlap(lister, found)
+    shards = as_list(found[0]) if len(found) == 1 else await _without_overlap(lister, found)
+    if lister.folders:
+        lister.named.update(each.url for each in found if isinstance(each, Shard))
+    return Resolved(shards, lister.folders, lister.named)
 
 
 async def _are_listed(lister: Lister, items: list[_Item]) -> bool:

@@ -44,6 +44,8 @@ async def expand_pattern(lister: Lister, places: Places, pattern: str, root: str
         else:
             found = next(results)
             group = as_list(found)
+            if isinstance(found, Shard):
+                lister.named.add(found.url)
             base = folder_of(item.removesuffix(query)) if isinstance(found, Shard) else item
             base = base if base.endswith("/") else base + "/"
         if before_braces is not None and base.startswith(before_braces):

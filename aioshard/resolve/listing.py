@@ -69,6 +69,10 @@ class Lister:
         self.fetcher = fetcher
         self.missing_ok = missing_ok
         self.timeslice = Timeslice()
+        self.folders: set[str] = set()
+        """The folders whose contents were asked for."""
+        self.named: set[str] = set()
+        """The URLs of the shards that were named, or that a glob for files matched."""
 
     def can_list(self, url: str) -> bool:
         # A listing cannot carry a URL's signed query.
@@ -125,6 +129,8 @@ class Lister:
         if listing is None or not listing.recursive:
             listing = await self.scan(folder, recursive=True)
         urls = listing.starting(folder)
+        if urls:
+            self.folders.add(folder)
         shards = []
         for low in range(0, len(urls), _ENTRIES_PER_STEP):
             for url in urls[low : low + _ENTRIES_PER_STEP]:

@@ -27,15 +27,15 @@ class SignedFetcher(Fetcher):
         self._query = query
 
     async def stat(self, url: str) -> Shard | Directory:
-        return replace(await super().stat(self._signed(url)), url=url)
+        return replace(await super().stat(self.signed_url(url)), url=url)
 
     async def scan(
         self, directory: str, *, prefix: str, recursive: bool
     ) -> list[Shard | Directory]:
-        return await super().scan(self._signed(directory), prefix=prefix, recursive=recursive)
+        return await super().scan(self.signed_url(directory), prefix=prefix, recursive=recursive)
 
     def sign(self, shard: Shard) -> Shard:
-        return replace(shard, url=self._signed(shard.url))
+        return replace(shard, url=self.signed_url(shard.url))
 
-    def _signed(self, url: str) -> str:
+    def signed_url(self, url: str) -> str:
         return url if is_local(url) else url + self._query  # A list may go on with local names.

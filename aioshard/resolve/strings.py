@@ -53,11 +53,13 @@ class Strings:
             found.update(zip(group, answers, strict=True))
         found.update(zip(urls, named, strict=True))
         found.update(zip(patterns, matched, strict=True))
+        self._lister.named.update(each.url for each in found.values() if isinstance(each, Shard))
         return [found[text] for text in texts]
 
     async def _resolve_signed(self, query: str, texts: list[str]) -> list[Found]:
         fetcher = SignedFetcher(self._lister.fetcher, query)
-        strings = Strings(Lister(fetcher, missing_ok=self._lister.missing_ok), self._places)
+        lister = Lister(fetcher, missing_ok=self._lister.missing_ok)
+        strings = Strings(lister, self._places)
         signed: list[Found] = []
         for found in await strings.resolve([text.removesuffix(query) for text in texts]):
             shards = []
@@ -65,6 +67,8 @@ class Strings:
                 shards.append(fetcher.sign(shard))
                 await self._lister.timeslice.yield_if_due()
             signed.append(shards[0] if isinstance(found, Shard) else shards)
+        self._lister.folders |= lister.folders
+        self._lister.named.update(map(fetcher.signed_url, lister.named))
         return signed
 
     async def _read(self, text: str, root: str = "") -> Found:
@@ -82,6 +86,7 @@ class Strings:
         finally:
             await tasks.aclose()
         if isinstance(written, Shard):
+            self._lister.named.add(written.url)
             return written
         folder = self._places.url(text[:written] + "/", root)
         if rest := text[written + 1 :]:

@@ -1,6 +1,7 @@
 """Matching globs by listing: level by level, and all the globs of one pattern together."""
 
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from aioshard.errors import NotFoundError
 from aioshard.resolve.listing import Lister, Listing, common_prefix, refuse_table
@@ -88,6 +89,7 @@ async def _take_as_written(lister: Lister, searches: list[Search], refusal: Exce
         if not isinstance(entry, Shard):
             raise refusal
         search.lead, search.shards = entry.url, [entry]
+        lister.named.add(entry.url)
 
     await map_bounded(ask, searches)
 
@@ -118,6 +120,7 @@ async def _advance(lister: Lister, step: _Step, listing: Listing) -> list[_Step]
         written = step.folder + step.component
         if step.component == step.rest and (shard := listing.shard(written)):
             search.lead, search.shards = written, [shard]
+            lister.named.add(written)
             return []
         if not listing.has_folder(written + "/"):
             break
@@ -140,12 +143,19 @@ async def _advance(lister: Lister, step: _Step, listing: Listing) -> list[_Step]
 async def _match_paths(lister: Lister, step: _Step, listing: Listing) -> None:
     whole_folders = step.rest.endswith("/") or step.rest.rpartition("/")[2] == ANY_DEPTH
     glob = Glob(step.rest + ANY_DEPTH if step.rest.endswith("/") else step.rest)
+    of_folders, last = Glob(step.rest), None
     for url in listing.starting(step.start):
         path = url[len(step.folder) :]
         if whole_folders and (table := table_at(path)) and glob.enters(table[1]):
             refuse_table(step.folder, path)
         if glob.matches(path) and (shard := listing.shard(url)):
             step.search.shards.append(shard)
+            if not step.rest.endswith("/"):
+                lister.named.add(url)
+            elif folder_of(path) != last:
+                last = folder_of(path)
+                above = accumulate((f"{name}/" for name in last.split("/")[:-1]), initial="")
+                lister.folders.add(step.folder + next(filter(of_folders.enters, above)))
         await lister.timeslice.yield_if_due()
 
 
@@ -158,6 +168,7 @@ async def _match_names(lister: Lister, step: _Step, listing: Listing) -> list[_S
             if not url.endswith("/"):
                 if not descends and (shard := listing.shard(url)):
                     step.search.shards.append(shard)
+                    lister.named.add(url)
             elif descends:
                 steps.append(_step(step.search, url, rest, leading=False))
             else:

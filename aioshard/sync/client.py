@@ -1,7 +1,7 @@
 """The sync entry points."""
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, ParamSpec, Self, TypeVar, Unpack, cast
 
@@ -148,6 +148,19 @@ class _UserCodeClient(_ImplicitClient):
     """For a reader whose `on_error` function or format may run on the event loop."""
 
     _runs_user_code = True
+
+
+def shards_to_read(client: Client, spec: Spec, options: Mapping[str, Any]) -> list[Shard]:
+    """`ls` for a reader with these options, whose format decides what a folder gives."""
+    portal = client._own_portal()
+    given: Any = {name: options[name] for name in options.keys() & {"format", "compression"}}
+    return portal.call(lambda: list_shards(portal.resources, spec, False, given))
+
+
+def list_once(spec: Spec, options: Mapping[str, Any]) -> list[Shard]:
+    """`shards_to_read` with a client of its own, from all the options of `open`."""
+    with _ImplicitClient(**divide_options(options)[0]) as client:
+        return shards_to_read(client, spec, options)
 
 
 @as_sync(asynchronous.ls)

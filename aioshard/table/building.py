@@ -7,14 +7,14 @@ from typing import Any
 
 from aioshard.arguments import one_of
 from aioshard.errors import SpecError, name_taken
-from aioshard.formats.auto import without_indexes
 from aioshard.formats.indexes import IndexKind
 from aioshard.formats.registry import BUILT_IN, index_kinds_of, installed_formats
 from aioshard.index.loading import SCANS_AT_ONCE, scan
 from aioshard.index.sidecars import Finder, IndexPlace
 from aioshard.protocols import AsyncSplitter
+from aioshard.reading.listing import list_data
 from aioshard.reading.options import check_options
-from aioshard.resolve import check_spec, resolve
+from aioshard.resolve import check_spec
 from aioshard.resolve.places import Places
 from aioshard.resources import Resources
 from aioshard.runtime.tasks import map_bounded
@@ -32,7 +32,7 @@ async def build_index(
     overwrite: bool,
     format: str | AsyncSplitter[Any],
 ) -> list[str]:
-    spec, given = check_spec(spec), check_options({"format": format}).format
+    spec, given = check_spec(spec), (settings := check_options({"format": format})).format
     kind = "lineidx.8b" if kind.lstrip(".") == "8b" else kind.lstrip(".")
     if kind not in (names := ["auto", *(each.name for each in index_kinds_of([*BUILT_IN, given]))]):
         names += [each.name for each in index_kinds_of(installed_formats())]
@@ -41,7 +41,7 @@ async def build_index(
 
     async def work() -> list[str]:
         finder = resources.fetcher(Finder)
-        shards = list(dict.fromkeys(without_indexes(await resolve(spec, finder), given)))
+        shards = list(dict.fromkeys(await list_data(resources, finder, spec, settings)))
         framing = await framing_of(finder, shards, given)
         place = IndexPlace.by_name(where, framing.kinds)
         place.check(shards)

@@ -10,6 +10,7 @@ from aioshard.fetch.ranges import RangeReader, Wanted
 from aioshard.index.selection import Boundaries
 from aioshard.index.sidecars import Finder
 from aioshard.reading.consume.provider import Stats
+from aioshard.reading.listing import list_data
 from aioshard.reading.options import ReadOptions, check_options
 from aioshard.reading.pipeline import Pipeline
 from aioshard.resources import Resources
@@ -47,7 +48,13 @@ class TableIO:
 
     async def open(self, spec: Spec, settings: TableSettings) -> Layout:
         await self.start()
-        return await self.scope.run(lambda: open_layout(self._finder, spec, settings))
+        return await self.scope.run(lambda: self._open(spec, settings))
+
+    async def _open(self, spec: Spec, settings: TableSettings) -> Layout:
+        listed = await list_data(self.resources, self._finder, spec, settings.reading)
+        layout = await open_layout(self._finder, listed, settings)
+        layout.listed = listed
+        return layout
 
 
 class TableBase:
@@ -122,4 +129,5 @@ class TableBase:
         self._io.check_open()
         reading = cast(ReadOptions, {**options, "transform": self._access.transform})
         settings = check_options(reading)
-        return open_rows(self._io.resources, Scope(self._io.scope), self._access, settings)
+        scope = Scope(self._io.scope)
+        return open_rows(self._io.resources, scope, self._access, self._settings, settings)

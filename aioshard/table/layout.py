@@ -13,6 +13,7 @@ from aioshard.index.lookup import Lookup, Read, Share, bounds_of, frames_of, kee
 from aioshard.index.offsets import Offsets
 from aioshard.index.rows import Framing
 from aioshard.index.selection import Boundaries
+from aioshard.resolve import Listed
 from aioshard.shard import Position
 
 _BATCH_ROWS = 256  # Checked and decoded at a time, which takes a few milliseconds.
@@ -32,6 +33,8 @@ class Layout:
     """The stored row of each of the table's rows; `None` if the table has them all."""
     shard_sizes: list[int] = field(default_factory=list)
     class_boundaries: Boundaries | None = None
+    listed: Listed = field(default_factory=Listed)
+    """What the spec gave, with the files that were passed over."""
 
     def __post_init__(self) -> None:
         self.shards = [offsets.shard for offsets in self.files[0]]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from aioshard.errors import CorruptError, NotFoundError
-from aioshard.formats.auto import AutoFormat, detect_format, format_by_signature, without_indexes
+from aioshard.errors import CorruptError, NotFoundError, SpecError
+from aioshard.formats.auto import AutoFormat, detect_format, format_by_signature
 from aioshard.formats.base import Format
 from aioshard.index.files import beside, extension_of
 from aioshard.index.loading import (
@@ -12,6 +12,7 @@ from aioshard.index.loading import (
     SCANS_AT_ONCE,
     check_seekable,
     load_indexes,
+    refuse_pointers,
     scan,
 )
 from aioshard.index.offsets import Offsets
@@ -21,7 +22,6 @@ from aioshard.resolve import resolve
 from aioshard.resolve.places import Places
 from aioshard.runtime.tasks import map_bounded
 from aioshard.shard import Shard, pinned
-from aioshard.specs.manifest import Spec
 from aioshard.specs.origins import folder_of
 from aioshard.table.layout import Layout
 from aioshard.table.options import TableSettings
@@ -30,6 +30,14 @@ from aioshard.urls import redact, split_query
 
 
 async def framing_of(finder: Finder, shards: list[Shard], given: Format[Any] | None) -> Framing:
+    try:
+        return await _framing_of(finder, shards, given)
+    except SpecError:
+        await refuse_pointers(finder, shards[:1])
+        raise
+
+
+async def _framing_of(finder: Finder, shards: list[Shard], given: Format[Any] | None) -> Framing:
     for shard in shards:
         check_seekable(shard)
     found = given or detect_format(shards)
@@ -39,10 +47,9 @@ async def framing_of(finder: Finder, shards: list[Shard], given: Format[Any] | N
     return framing_for(found)
 
 
-async def open_layout(finder: Finder, spec: Spec, settings: TableSettings) -> Layout:
+async def open_layout(finder: Finder, listed: list[Shard], settings: TableSettings) -> Layout:
     list_url = None if (name := settings.linelist) is None or name == "auto" else Places().url(name)
-    shards = without_indexes(await resolve(spec, finder), settings.reading.format)
-    shards = _without_sidecars(shards, settings.companions, list_url)
+    shards = _without_sidecars(listed, settings.companions, list_url)
     framing = await framing_of(finder, shards, settings.reading.format)
     place = await _index_place(finder, settings.index, framing)
     place.check(shards)
@@ -124,6 +131,7 @@ async def _load(
     if (first := next((s for s in lacking if s.size), None)) and (
         settings.index or not settings.builds
     ):
+        await refuse_pointers(finder, [first])
         where = f"in {redact(settings.index)}" if settings.index else "beside it"
         raise NotFoundError(
             f"it has no index {where}; write one with `aioshard index`", url=first.url

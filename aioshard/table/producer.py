@@ -12,21 +12,25 @@ from aioshard.errors import UnavailableError
 from aioshard.fetch import Fetcher
 from aioshard.fetch.ranges import RangeReader
 from aioshard.formats.frames import Decode
+from aioshard.index.sidecars import Finder
 from aioshard.plan.assignment import Even
 from aioshard.plan.progress import Cursor, Progress
 from aioshard.plan.rows import RowSchedule, advanced
 from aioshard.plan.schedule import Step
 from aioshard.plan.state import Saved, StateFormat, fingerprint
 from aioshard.reading.blocks import Block
+from aioshard.reading.listing import open_as_saved
 from aioshard.reading.options import Settings
 from aioshard.reading.pipeline import Pipeline
 from aioshard.reading.producer import Context, Plan, Producer
 from aioshard.reading.records import Encoded
 from aioshard.resources import Resources
 from aioshard.runtime.scope import Scope
-from aioshard.shard import Position
+from aioshard.shard import Position, Shard
 from aioshard.specs.describing import describe_spec
 from aioshard.table.access import Access
+from aioshard.table.opening import open_layout
+from aioshard.table.options import TableSettings
 
 _FIRST_ROWS = 64  # In a block. It doubles from here, as does the number of blocks in flight.
 _MOST_SCATTERED_ROWS = 256
@@ -95,11 +99,20 @@ class _Coming(NamedTuple):
     task: asyncio.Task[Block]
 
 
-def open_rows(resources: Resources, scope: Scope, access: Access, settings: Settings) -> Pipeline:
+def open_rows(
+    resources: Resources, scope: Scope, access: Access, table: TableSettings, settings: Settings
+) -> Pipeline:
     """The pipeline of a table's reader, which has not started."""
-    layout = access.layout
 
     async def open_producer(context: Context) -> Producer:
+        async def reopen(shards: list[Shard]) -> Producer:
+            layout = await open_layout(resources.fetcher(Finder, context.counters), shards, table)
+            return await open_with(context, Access(layout, table.reading))
+
+        return await open_as_saved(access.layout.listed, open_with(context, access), reopen)
+
+    async def open_with(context: Context, access: Access) -> Producer:
+        layout = access.layout
         schedule = RowSchedule(len(layout), settings.order)
         selection = b"" if layout.selected is None else layout.selected.tobytes()
         options = {"selection": hashlib.sha256(selection).hexdigest()[:16] if selection else None}
@@ -108,7 +121,7 @@ def open_rows(resources: Resources, scope: Scope, access: Access, settings: Sett
         plan = Plan(schedule, states, states.load(context.saved))
         return Producer(layout.shards, plan, plan, _RowProducer(context, access, schedule).run)
 
-    description = f"rows of {describe_spec(layout.shards)}"
+    description = f"rows of {describe_spec(access.layout.shards)}"
     return Pipeline(
         resources, scope, settings, open_producer, description=description, is_table=True
     )

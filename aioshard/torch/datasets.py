@@ -7,18 +7,19 @@ from typing import Any, Self, Unpack
 
 from aioshard import sync
 from aioshard.arguments import byte_size, whole_number
-from aioshard.client import OpenOptions, divide_options
+from aioshard.client import OpenOptions
 from aioshard.docstrings import section, with_sections
 from aioshard.errors import SpecError, StateError
 from aioshard.plan.assignment import Even
 from aioshard.plan.state import Saved
 from aioshard.reading.mix import CommonSeed, Until
-from aioshard.resolve import check_spec
+from aioshard.resolve import Listed, check_spec
 from aioshard.resources import DEFAULT_MEMORY
 from aioshard.shard import Shard
 from aioshard.specs.describing import describe_spec
 from aioshard.specs.manifest import Spec
 from aioshard.specs.origins import is_pipe
+from aioshard.sync.client import list_once
 from aioshard.torch.passes import BatchSize, IterableBase, ReaderRequest
 from aioshard.torch.ranks import RankResolver
 
@@ -75,13 +76,14 @@ class ShardDataset(IterableBase):
         return f"<{type(self).__name__} {self._spec_text} {condition}>"
 
     def _list(self, spec: Spec) -> list[Shard]:
+        shards = list_once(spec, self._options)
         if not self._is_even():
-            return sync.ls(spec, **divide_options(self._options)[0])
+            return shards
         # `even` makes a reader count the records. With so many ranks, it has none of its own.
         options = dict(self._options)
         options.update(even="drop", world_size=sys.maxsize, epochs=1, progress=False)
-        with sync.open(spec, **options) as reader:
-            return reader.shards
+        with sync.open(shards, **options) as reader:
+            return Listed(reader.shards, shards.passed_over if isinstance(shards, Listed) else ())
 
     def _is_even(self) -> bool:
         return self._options.get("even") is not None

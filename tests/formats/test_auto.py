@@ -90,3 +90,52 @@ async def test_every_rank_holds_its_headers_against_the_first_shard():
 async def test_an_unknown_csv_column_lists_the_real_ones():
     with pytest.raises(aioshard.SpecError, match=r"no column 'z'.*\['x', 'y'\]"):
         await read_bytes("a.csv", b"x,y\n1,2\n", columns=["z"])
+
+
+POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 12345\n" % (b"ab" * 32)
+NAMES = [
+    "a",
+    *(f"a.{s}" for s in ("parquet", "gz", "tar", "arrow", "txt", "csv.zst", "rec", "zip")),
+]
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "format", ["auto", "whole", "byte_lines", "jsonl", "tfrecord", "carbondata"]
+)
+async def test_a_git_lfs_pointer_is_an_error_that_is_never_skipped(name, format):
+    for chunk in 1, 1000:
+        with pytest.raises(aioshard.SpecError, match="git lfs pull"):
+            await read_bytes(name, POINTER, chunk, format=format, on_error="skip")
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("index", [None, b"0\n500\n"])
+async def test_a_table_refuses_a_git_lfs_pointer(name, index):
+    store = Memory({f"d/{name}": POINTER} | ({"d/a.lineidx": index} if index else {}))
+    with pytest.raises(aioshard.SpecError, match="git lfs pull"):
+        await aioshard.open_indexed("mem://d/", **store.options)
+
+
+async def test_a_pointer_can_be_read_on_purpose_and_text_may_quote_one():
+    assert await read_bytes("a", POINTER, format="whole", compression=None) == [POINTER]
+    assert len(await read_bytes("a", POINTER + b"is a pointer\n", chunk=1)) == 4
+
+
+@pytest.mark.parametrize(
+    ("data", "word"),
+    [
+        (b"PARE\x1c\0\0\0\x9f\xe2", "encrypted Parquet"),
+        (b"PAR1\x15\x04\x15\xe0", "parquet file"),
+        (b"\x93NUMPY\x01\0v\0{'descr'", "NumPy"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "PNG"),
+        (b"\x80\x04\x95\x10\0\0", "pickle"),
+        (b"a\0b\0\x05\0\xe9\xff", "binary data"),
+        (b"\xc3\x07\0\x12\xfe\n", "binary data"),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl"])
+async def test_binary_data_is_named_and_no_encoding_is_advised(name, data, word):
+    with pytest.raises(aioshard.AioshardError, match=word) as error:
+        await read_bytes(name, data)
+    assert "encoding" not in str(error.value)

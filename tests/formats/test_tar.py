@@ -67,7 +67,8 @@ async def test_headers_as_other_writers_fill_them(stored):
     [
         member("c.x", type=tarfile.DIRTYPE),
         member("c.x", b"", GNU_FORMAT, type=tarfile.SYMTYPE, linkname="t" * 200),
-        member("c.x", type=tarfile.LNKTYPE, linkname="a.x", size=5),
+        member("README", type=tarfile.LNKTYPE, linkname="a.x", size=5),
+        *(member(name, b"?") for name in ["d/._a.x", "d/e/._b", "__MACOSX/._a.x", "d/.DS_Store"]),
         member("c.x", b"listing", type=b"D"),
         *(
             member(name, b"?")
@@ -78,6 +79,29 @@ async def test_headers_as_other_writers_fill_them(stored):
 )
 async def test_what_is_passed_over_does_not_end_a_sample(stored):
     assert (await archive(A, stored, member("a.y", b"2"))).records == [SAMPLE_A | {"y": b"2"}]
+
+
+@pytest.mark.parametrize("dialect", [GNU_FORMAT, PAX_FORMAT])
+@pytest.mark.parametrize("key", ["k", "k" * 150])
+async def test_a_hard_link_within_its_sample_gives_the_data(dialect, key):
+    link = member(f"{key}.y", b"", dialect, type=tarfile.LNKTYPE, linkname=f"{key}.x")
+    got = await archive(member(f"{key}.x", b"1", dialect), link, B)
+    assert got.records == [{"__key__": key, "x": b"1", "y": b"1"}, SAMPLE_B]
+
+
+async def test_a_hard_link_to_another_sample_is_an_error_whose_advice_works(tmp_path):
+    (tmp_path / "a.x").write_bytes(b"1")
+    (tmp_path / "b.x").hardlink_to(tmp_path / "a.x")
+
+    def packed(**options):
+        with tarfile.open(tmp_path / "t.tar", "w", **options) as tar:
+            for name in "a.x", "b.x":
+                tar.add(tmp_path / name, name)
+        return (tmp_path / "t.tar").read_bytes()
+
+    with pytest.raises(CorruptError, match=r"'x' of the sample 'b'.*--hard-dereference"):
+        await read_bytes("t.tar", packed())
+    assert await read_bytes("t.tar", packed(dereference=True)) == [SAMPLE_A, SAMPLE_B | {"x": b"1"}]
 
 
 async def test_a_member_that_is_passed_over_is_neither_held_nor_limited():

@@ -10,9 +10,11 @@ from aioshard.arguments import KIB
 from aioshard.errors import CorruptError, SpecError
 from aioshard.fetch import Fetcher
 from aioshard.fetch.stream import Stream
+from aioshard.formats.auto import check_head
 from aioshard.formats.base import Format
 from aioshard.formats.compression import CODECS, Codec, codec_by_name, detect_codec
 from aioshard.formats.inflate import Inflater
+from aioshard.formats.unsupported import is_pointer, may_be_pointer, refuse_pointer
 from aioshard.protocols import SplitContext
 from aioshard.reading.options import Settings
 from aioshard.reading.produce.decompressing import Chunks, Inflated, read_head
@@ -73,7 +75,15 @@ class Heads:
         self._threads = threads
         self._stored: OrderedDict[str, asyncio.Task[bytes]] = OrderedDict()
         self.met_compression = False
-        self._is_enough = format.has_head
+
+    def is_enough(self, head: bytes) -> bool:
+        return self._format.has_head(head) and not may_be_pointer(head)
+
+    def check(self, shard: Shard, head: bytes) -> None:
+        """Refuse a Git LFS pointer, unless the stored bytes are wanted, and binary data as text."""
+        if self._compression is not None or self._format.suffixes:
+            refuse_pointer(head, shard.url)
+        check_head(self._format, head, shard.url)
 
     def seems_plain(self, shard: Shard) -> bool:
         if self._compression == "auto":
@@ -81,7 +91,7 @@ class Heads:
         return self._compression is None
 
     def codec(self, shard: Shard, head: bytes) -> Codec | None:
-        if self._compression is None or not head:
+        if self._compression is None or not head or is_pointer(head):
             return None
         if self._compression != "auto":
             return CODECS[self._compression]
@@ -92,7 +102,7 @@ class Heads:
     def stored(self, shard: Shard) -> asyncio.Task[bytes]:
         """The head as stored, fetched once for all the pieces that enter the shard midway."""
         if shard.url not in self._stored or has_failed(self._stored[shard.url]):
-            reading = read_head(_Ranges(self._fetcher, shard), self._is_enough)
+            reading = read_head(_Ranges(self._fetcher, shard), self.is_enough)
             self._stored[shard.url] = self._tasks.spawn(reading)
             if len(self._stored) > _HEADS_KEPT:
                 self._stored.popitem(last=False)
@@ -104,7 +114,7 @@ class Heads:
         if stream.early or self._steady or 2 * (shard.size or limit) > limit:
             return
         chunks = stream.peek_whole()
-        if chunks and self._is_enough(chunks[0]) and (codec := self.codec(shard, chunks[0])):
+        if chunks and self.is_enough(chunks[0]) and (codec := self.codec(shard, chunks[0])):
             inflater = Inflater(codec, shard.url)
             for chunk in (*chunks, b""):
                 inflater.feed(chunk)
@@ -119,15 +129,15 @@ class Heads:
             stored.skip_whole()
             stored.finish()
             stored.early = None
-            return await read_head(early.inflated, self._is_enough), *early
-        head = await read_head(stored, self._is_enough)
+            return await read_head(early.inflated, self.is_enough), *early
+        head = await read_head(stored, self.is_enough)
         if (codec := self.codec(shard, head)) is None:
             return head, stored, None
         self.met_compression = True
         inflater = Inflater(codec, shard.url, steady=self._steady)
         inflater.feed(head)
         rest = Inflated(stored, inflater, self._threads, stride)
-        return await read_head(rest, self._is_enough), rest, codec
+        return await read_head(rest, self.is_enough), rest, codec
 
     async def unpacked(self, shard: Shard) -> bytes:
         """The decompressed head. It is empty for a damaged shard, whose reader will report that."""

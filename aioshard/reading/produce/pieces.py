@@ -13,7 +13,6 @@ from aioshard.formats.base import Format, parse_bytes
 from aioshard.formats.compression import Codec
 from aioshard.formats.frames import WHOLE_SHARD, Damaged, Extent, Frames, Tail
 from aioshard.formats.suffixes import one_of_each_ending
-from aioshard.formats.unsupported import refuse_by_signature
 from aioshard.plan.pieces import PIECE_SIZE, Piece
 from aioshard.plan.progress import Mark
 from aioshard.protocols import SplitContext
@@ -107,12 +106,15 @@ class PieceReader:
     def frames_at_once(self, stream: Stream) -> list[Frames] | None:
         """The frames of a small, uncompressed shard that has arrived. `None`: call `frames`."""
         format, shard, chunks = self._format, stream.shard, stream.peek_whole()
-        if not chunks or not format.has_head(head := chunks[0]) or self.heads.codec(shard, head):
+        if (
+            not chunks
+            or not self.heads.is_enough(head := chunks[0])
+            or self.heads.codec(shard, head)
+        ):
             return None
         data = head if len(chunks) == 1 else b"".join(chunks)
         try:
-            if format.is_text and not format.has_signature(head):
-                refuse_by_signature(head, shard.url)
+            self.heads.check(shard, head)
             return parse_bytes(format, SplitContext(shard, self._settings.max_record), data) or None
         except AioshardError:
             return None
@@ -176,8 +178,7 @@ class PieceReader:
             if extent.stop is not None and not reading.divided:
                 extent = WHOLE_SHARD
                 stream.read_to_end()
-        if self._format.is_text and not self._format.has_signature(head):
-            refuse_by_signature(head, shard.url)
+        self.heads.check(shard, head)
         if self._headers is not None:
             await self._headers.check(context, head)
         blocks, end = self._format.read_frames(context, head, extent, chunks.read), 0

@@ -16,6 +16,7 @@ from aioshard.formats.columnar.base import ColumnarFormat, Layout, LayoutSteps, 
 from aioshard.formats.columnar.columns import Columns, Fit
 from aioshard.formats.columnar.partitions import partition_types, partitions_in
 from aioshard.formats.columnar.unischema import Field
+from aioshard.index.loading import refuse_pointers
 from aioshard.plan.row_groups import RowGroups
 from aioshard.reading.options import Settings
 from aioshard.reading.produce.columnar.sidecars import Deletions, find_unischema
@@ -157,6 +158,7 @@ class Footers:
                 "to a file first",
                 url=shard.url,
             )
+        await refuse_pointers(self._fetcher, [shard])
         opening = self._format.read_layout(shard.url, shard.size, self.deletions.beside(shard))
         content, size = None, 0
         if self.columns is None:  # The first calls may import the format's decoder, which is slow.
