@@ -9,7 +9,7 @@ import typer
 import aioshard.sync
 from aioshard.cli.advice import flags_of, in_flags
 from aioshard.cli.copying import Copy
-from aioshard.cli.formats import TARGET_FLAG
+from aioshard.cli.formats import TARGET_FLAG, source_format
 from aioshard.cli.options import (
     MAX_RECORD,
     CacheFolder,
@@ -128,7 +128,8 @@ def reshard(
     only_naming = WriteOptions(format="raw", compression=None, max_size=max_size)
     names = check_target(target, only_naming).names
     with aioshard.sync.Client(**client_options(option, cache, cache_size)) as client:
-        shards = shards_to_read(client, sources, {"format": format, "compression": compression})
+        given = source_format(format, None if format == "auto" else format_option, list)
+        shards = shards_to_read(client, sources, {"format": given, "compression": compression})
         refuse_overlap(client, shards, names)
         copy = Copy(
             client,

@@ -52,7 +52,8 @@ def check_shards(
         aioshard.sync.Client(**options) as client,
         closing(Portal(options)) as portal,
     ):
-        shards, missing = _list(client, pool, specs, {"format": format, "compression": compression})
+        given = source_format(format_name, None if format_name == "auto" else format_options, list)
+        shards, missing = _list(client, pool, specs, reading | {"format": given})
         yield from missing
         format = source_format(format_name, format_options if shards else None, lambda: shards)
         resources = portal.resources
