@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import random
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from aioshard.testing import FarStore
-from tests.benchmarks.job import BUCKET, FAR, KEPT, ROOT
+from tests.benchmarks.job import BUCKET, FAR, ROOT
 from tests.benchmarks.jobs import JOBS
 from tests.benchmarks.jobs.lines import LARGE, SMALL, Lines
 from tests.benchmarks.jobs.rows import SHARDS, TABLE, Rows
@@ -61,15 +60,13 @@ def fresh(side, data, records, *, key="", picks=None, watch=False, store=FAR):
 
 
 def importing(rounds):
-    # An installed package has its bytecode, whatever the settings here: a first run writes it.
-    cached = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(KEPT / "pyc")}
-
     def seconds(code):
         clock = "time.perf_counter()"
         script = f"import time; t = {clock}; {code}; print({clock} - t)"
-        return float(output("-c", script, env=cached))
+        return float(output("-c", script))
 
     def against_asyncio(code):
+        # The first turn writes the bytecode.
         turns = [(seconds(code), seconds("import asyncio")) for _ in range(1 + 3 * rounds)]
         ours, theirs = (1000 * median(side) for side in zip(*turns[1:], strict=True))
         return ours / theirs, f"{ours / theirs:.2f}× ({ours:.0f} ms against {theirs:.0f} ms)"

@@ -15,8 +15,11 @@ SPARE_CA = KEPT / "spare-ca.pem"
 
 BATCH = 1024
 KIB, MIB = 1 << 10, 1 << 20
-KNOBS = ("window", "part", "gap", "threads", "batches")
+KNOBS = ("window", "part", "gap", "threads", "workers", "batches")
 FAR = {"first_byte": 0.03, "connect": 0.01, "connection_rate": "90MB", "link_rate": "1250MB"}
+
+# A function that runs on worker threads adds their identifiers, so that their CPU can be told apart.
+WORKER_THREADS = set()
 
 
 class Data(Protocol):
@@ -71,6 +74,8 @@ class Job:
     goal_ratio: float | None = None
     goal_rate: float | None = None
     """In bytes a second."""
+    goal_parent_share: float | None = None
+    """The most of all CPU time that is spent outside the workers."""
     max_megabytes: float | None = None
     max_seconds: float | None = None
     max_requests: int | None = None
@@ -94,6 +99,8 @@ class Job:
     """What `Tally` checks of a record."""
     summary: Callable[[Any], bytes] | None = None
     """What `Tally` checks of a batch that is not a list."""
+    results_from_workers: int | None = None
+    """How many, in a job with workers. They are measured at the last, before they end."""
 
     @property
     def own_reader(self):
@@ -117,6 +124,7 @@ class Setting:
     gap: int = 0
     """The most unwanted bytes between two ranges that are merged."""
     threads: int = 1
+    workers: int = 1
     batches: int = 16
     """Those that pyarrow reads ahead in a file, or decodes at once."""
 

@@ -16,6 +16,8 @@ class Figures:
     requests: float = 0
     fetched: float = 0
     store_cpu_seconds: float = 0
+    worker_cpu_seconds: float = 0
+    """The part of `cpu_seconds` that worker threads and child processes spent."""
     cut_short: bool = False
     """Then `seconds` is projected from the pace, and the rest describe only a part of the job."""
 
@@ -86,6 +88,9 @@ class Outcome:
         if job.goal_rate:
             rate = self.size / self.ours.figures.seconds
             yield f"{job.goal_rate / 1e6:,.0f} MB/s", rate >= job.goal_rate
+        if most := job.goal_parent_share:
+            share = 1 - self.ours.figures.worker_cpu_seconds / self.ours.figures.cpu_seconds
+            yield f"the parent has < {most:.0%} of the CPU ({share:.1%})", share < most
 
     @property
     def met(self):

@@ -13,7 +13,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.benchmarks.job import KNOBS, SPARE_CA, Setting, Tally
+import psutil
+
+from tests.benchmarks.job import KEPT, KNOBS, SPARE_CA, WORKER_THREADS, Setting, Tally
 from tests.benchmarks.jobs import JOBS
 
 
@@ -25,6 +27,8 @@ class TimedTally(Tally):
         self._time_opening = job.time_opening
         self._patience = patience
         self._times = []
+        self._results_from_workers = job.results_from_workers
+        self._child_cpu = self._thread_cpu = self._child_memory = 0
         self._loaded = set(sys.modules)
 
     def start(self):
@@ -41,8 +45,17 @@ class TimedTally(Tally):
         self.finished()
         self._times.append(self.last)
         super().add(records)
+        if self._records == self._results_from_workers:
+            self._measure_workers()
         if self._patience:
             self._give_up_if_hopeless(*self._patience)
+
+    def _measure_workers(self):
+        children = psutil.Process().children(recursive=True)
+        self._child_cpu = sum(sum(child.cpu_times()[:2]) for child in children)
+        self._child_memory = sum(peak_memory(child.pid) for child in children)
+        clocks = map(time.pthread_getcpuclockid, WORKER_THREADS)
+        self._thread_cpu = sum(map(time.clock_gettime, clocks))
 
     def _give_up_if_hopeless(self, seconds, batches):
         done = len(self.trail)
@@ -60,15 +73,19 @@ class TimedTally(Tally):
     def figures(self):
         return {
             "seconds": self.last - self.began,
-            "cpu_seconds": self.cpu_after - self.cpu_before,
-            "megabytes": peak_memory() / 1e6,
+            "cpu_seconds": self.cpu_after - self.cpu_before + self._child_cpu,
+            "worker_cpu_seconds": self._child_cpu + self._thread_cpu,
+            "megabytes": (peak_memory() + self._child_memory) / 1e6,
             "tally": self.result(),
             "late_imports": sorted(sys.modules.keys() - self._loaded),
         }
 
 
 def isolate(ca_file):
-    """No account or proxy of the user's, and the same trusted roots for every side."""
+    """No account or proxy of the user's, and the same trusted roots for every side.
+
+    Child processes keep bytecode, as an installed package does, whatever the user's settings.
+    """
     for name in list(os.environ):
         if name.startswith(("AWS_", "SSL_CERT_")) or name.lower().endswith("_proxy"):
             del os.environ[name]
@@ -77,6 +94,8 @@ def isolate(ca_file):
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         SSL_CERT_FILE=ca_file or str(SPARE_CA),
+        PYTHONDONTWRITEBYTECODE="",
+        PYTHONPYCACHEPREFIX=str(KEPT / "pyc"),
     )
 
 
@@ -102,9 +121,9 @@ def allow_many_files():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def peak_memory():
+def peak_memory(pid="self"):
     # Not getrusage, whose peak starts from the parent's.
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
 def main():

@@ -9,10 +9,9 @@ from obstore.store import S3Store
 from tests.benchmarks.sides.clients import Client
 
 
-@asynccontextmanager
-async def connect(setting):
+def store_of(setting):
     options = setting.storage_options
-    store = S3Store(
+    return S3Store(
         "data",
         endpoint=options["endpoint_url"],
         access_key_id=options["key"],
@@ -20,6 +19,11 @@ async def connect(setting):
         region=options["region_name"],
         client_options={"allow_http": True},
     )
+
+
+@asynccontextmanager
+async def connect(setting):
+    store = store_of(setting)
 
     async def pages(prefix):
         async for page in obstore.list(store, prefix, chunk_size=1000):
