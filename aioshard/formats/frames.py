@@ -30,6 +30,13 @@ class Damaged:
     is_last: bool = False
 
 
+class Unsplit(NamedTuple):
+    """Frames that another process can split apart: about how many, and a function to pickle."""
+
+    about: int
+    split: Callable[[], list[Any]]
+
+
 class Frames:
     """Consecutive frames of one shard.
 
@@ -58,6 +65,10 @@ class Frames:
 
     def starts(self) -> Sequence[int]:
         return self._starts
+
+    def _to_split(self) -> Unsplit | None:
+        """For worker processes, if `frames` has yet to split them."""
+        return None
 
     def unframed(self, index: int) -> bytes:
         """A record's undecoded bytes without lengths or checksums, for `SingleRecord`."""

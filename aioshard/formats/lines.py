@@ -6,14 +6,26 @@ from functools import partial
 from io import BytesIO
 from itertools import accumulate, compress
 from operator import not_
+from pickle import PickleBuffer
 from typing import Any
 
 from aioshard.formats.base import Format
 from aioshard.formats.encoder import CheckHead, Encoder
-from aioshard.formats.frames import BLOCK_SIZE, Decode, Extent, Frames, Parser, too_long, unchanged
+from aioshard.formats.frames import (
+    BLOCK_SIZE,
+    Decode,
+    Extent,
+    Frames,
+    Parser,
+    Unsplit,
+    too_long,
+    unchanged,
+)
 from aioshard.formats.indexes import IndexKind
 from aioshard.formats.numbers import number_rows
 from aioshard.protocols import SplitContext
+
+_SAMPLE, _SAMPLE_EVERY = 1 << 10, 32 << 10  # Bytes whose line ends stand for all.
 
 
 def _dump_offsets(offsets: Sequence[int], size: int) -> bytes:
@@ -73,8 +85,22 @@ class Lines(Frames):
             self._starts = self._offsets(lines)
         return self._starts
 
+    def _to_split(self) -> Unsplit | None:
+        if (unsplit := self._unsplit) is None:
+            return None
+        first, data, low, high = unsplit
+        samples = [data[at : min(at + _SAMPLE, high)] for at in range(low, high, _SAMPLE_EVERY)]
+        sample = b"".join(samples)
+        about = 1 + sample.count(b"\n") * (high - low) // (len(sample) or 1)
+        others = PickleBuffer(memoryview(data)[low:high])  # It unpickles as `bytes`.
+        return Unsplit(about, partial(_split, first, others, self._drops_blanks))
+
     def _offsets(self, lines: list[bytes]) -> list[int]:
         return list(accumulate(map(len, lines[:-1]), initial=self.end - self.size))
+
+
+def _split(first: bytes, others: Any, drops_blanks: bool) -> list[bytes]:
+    return Lines((first, others, 0, len(others)), 0, unchanged, drops_blanks).frames()
 
 
 class LineParser(Parser):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from aioshard.batching import Undecoded, View
-from aioshard.formats.frames import Decode
+from aioshard.formats.frames import Decode, Unsplit
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Step
 from aioshard.reading.records import Encoded, Outcome
@@ -41,6 +41,13 @@ class Block:
 
     def count(self) -> int:
         return 0
+
+    def unsplit(self) -> list[Unsplit] | None:
+        """Its frames, if they are not counted yet and a worker process can split them."""
+        return None
+
+    def set_count(self, count: int) -> None:
+        """Take a worker's count, so that `count` need not split. Blocks are counted in order."""
 
     def frames(self, low: int, high: int) -> list[Any]:
         return []
@@ -93,8 +100,8 @@ class WorkerBlock(Block):
 
     __slots__ = ("block", "high", "low", "outcome", "view")
 
-    def __init__(self, block: Block, low: int, high: int, view: View | None) -> None:
-        super().__init__(block.step, block.size * (high - low) // (block.count() or 1))
+    def __init__(self, block: Block, low: int, high: int, size: int, view: View | None) -> None:
+        super().__init__(block.step, size)
         self.block, self.low, self.high = block, low, high
         self.view = view
         """The view that the worker decodes for, or `None` if no worker is needed."""

@@ -10,6 +10,7 @@ import subprocess
 import tarfile
 import threading
 import time
+import warnings
 
 import numpy as np
 import psutil
@@ -310,3 +311,21 @@ def test_a_daemonic_process_is_told_why_it_cannot_start_workers(folder):
         child.join()
     """
     assert "DataLoader" in run_python(script, folder / "jsonl")
+
+
+@pytest.mark.parametrize("shard_rows", [400, 30_000], ids=["small shards", "large shards"])
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_lines_that_processes_split_keep_their_places(tmp_path, shard_rows, on_error):
+    """Blocks of long lines go whole, and those of short lines have too many for one job."""
+    rows = [
+        json.dumps({"id": n, "text": "x" * 150} if n // 20_000 != 1 else n) for n in range(60_000)
+    ]
+    rows[7::1000] = [" "] * 60
+    rows[57_001] = "{"
+    starts = range(0, len(rows), shard_rows)
+    write(tmp_path, {f"{n:05}.jsonl": lines(rows[n : n + shard_rows]) for n in starts})
+    options = {"positions": True, "on_error": on_error}
+    with warnings.catch_warnings(action="ignore"):
+        usual = history(sync.open(tmp_path, **options))
+        assert len(usual) > 500
+        assert history(sync.open(tmp_path, **options, workers=2, pool="process")) == usual

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from aioshard.batching import Origin, Undecoded, View
-from aioshard.formats.frames import Damaged, Decode, Frames
+from aioshard.formats.frames import Damaged, Decode, Frames, Unsplit
 from aioshard.plan.progress import Cursor, Mark, Progress
 from aioshard.plan.schedule import Schedule, Step
 from aioshard.reading.blocks import Block
@@ -52,13 +52,23 @@ class OrderedBlock(Block):
 
     def owed(self) -> range:
         """Which of the parsed frames this rank delivers. Safe to repeat after Ctrl-C."""
-        if self._owed is None:
-            total = len(self.parsed.frames())
-            if self._slot < 0:
-                self._slot = self.ordered.next_slot
-            self.ordered.next_slot = self._slot + total
-            self._owed = self.step.cursor.owed(self._slot, total)
+        return self._take_slots(len(self.parsed.frames())) if self._owed is None else self._owed
+
+    def _take_slots(self, total: int) -> range:
+        if self._slot < 0:
+            self._slot = self.ordered.next_slot
+        self.ordered.next_slot = self._slot + total
+        self._owed = self.step.cursor.owed(self._slot, total)
         return self._owed
+
+    def unsplit(self) -> list[Unsplit] | None:
+        # The producer has already counted the blocks of which only some frames are owed.
+        found = self.parsed._to_split() if self._owed is None else None
+        return None if found is None else [found]
+
+    def set_count(self, count: int) -> None:
+        if self._owed is None:
+            self._take_slots(count)
 
     def count(self) -> int:
         return len(self.owed())

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 from aioshard.batching import Undecoded, View
-from aioshard.formats.frames import Decode, Frames
+from aioshard.formats.frames import Decode, Frames, Unsplit
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Schedule, SmallShards
 from aioshard.reading.blocks import Block
@@ -22,7 +22,7 @@ from aioshard.shard import Position
 class SmallShardsBlock(Block):
     """The frames of several whole shards: those of `steps`, from number `first` on."""
 
-    __slots__ = ("_blocks", "_first", "_frames", "_schedule", "_shards", "_steps")
+    __slots__ = ("_blocks", "_count", "_first", "_frames", "_schedule", "_shards", "_steps")
 
     def __init__(
         self, schedule: Schedule, steps: SmallShards, first: int, shards: list[list[Frames]]
@@ -35,20 +35,22 @@ class SmallShardsBlock(Block):
         self._steps = steps
         self._first = first
         self._shards = shards
+        self._count: int | None = None
         self._frames: list[Any] | None = None
         self._blocks: tuple[list[OrderedBlock], list[int]] | None = None
 
     def count(self) -> int:
-        if self._frames is None:
-            frames: list[Any] = []
-            for shard in self._shards:
-                for each in shard:
-                    frames += each.frames()
-            self._frames = frames
-        return len(self._frames)
+        return len(self._joined()) if self._count is None else self._count
+
+    def unsplit(self) -> list[Unsplit] | None:
+        found = [each._to_split() for shard in self._shards for each in shard]
+        return None if None in found else list(filter(None, found))
+
+    def set_count(self, count: int) -> None:
+        self._count = count
 
     def frames(self, low: int, high: int) -> list[Any]:
-        frames = self._frames or []
+        frames = self._joined()
         return frames if high - low == len(frames) else frames[low:high]
 
     def decoder(self, index: int) -> Decode:
@@ -67,6 +69,15 @@ class SmallShardsBlock(Block):
 
     def parts(self) -> list[OrderedBlock]:
         return self._split()[0]
+
+    def _joined(self) -> list[Any]:
+        if self._frames is None:
+            frames: list[Any] = []
+            for shard in self._shards:
+                for each in shard:
+                    frames += each.frames()
+            self._frames = frames
+        return self._frames
 
     def _progress(self, delivered: int) -> Progress:
         if delivered == self.count():

@@ -7,22 +7,19 @@ import signal
 import threading
 import time
 import traceback
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from itertools import count
 from typing import Any
 
 import cloudpickle
 
 from aioshard.reading.records import Failure, Outcome, key_of
-from aioshard.reading.workers.jobs import Result, do_job, failed
+from aioshard.reading.workers import transfer
+from aioshard.reading.workers.jobs import do_job, failed
 
 _POLL_SECONDS = 0.2  # Between looks at whether the parent is alive.
 
 _functions: dict[int, bytes] = {}
-_folder = ""
-_numbers = count()
 
 
 class RemoteTracebackError(Exception):
@@ -30,16 +27,14 @@ class RemoteTracebackError(Exception):
 
 
 def start(parent: int, folder: str, functions: dict[int, bytes]) -> None:
-    global _folder
-    _folder = folder
     _functions.update(functions)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's, which may read on.
-    threading.Thread(target=_exit_after, args=[parent], daemon=True).start()
+    threading.Thread(target=_exit_after, args=[parent, folder], daemon=True).start()
 
 
-def run(where: int, transform: int, data: bytes) -> str | bytes:
-    """Do a pickled job. Gives the path of a file with the pickled result, or else the pickle."""
-    functions, job = pickle.loads(data)
+def run(where: int, transform: int, path: str, sent: transfer.Sent) -> transfer.Sent:
+    """Do a job, with the functions that have these keys. Its result goes in the same file."""
+    functions, job = pickle.loads(transfer.read(sent, path))
     try:
         functions = replace(functions, where=_function(where), transform=_function(transform))
     except Exception as error:
@@ -53,29 +48,16 @@ def run(where: int, transform: int, data: bytes) -> str | bytes:
         if (failure := outcome.failure) is not None:
             outcome.failure = failure._replace(error=_Sent(failure.error))  # type: ignore[arg-type]
     try:
-        return _store(result)
+        return transfer.dump(result, path)
     except Exception:
         for outcome in result.outcomes:
             _stop_at_unpicklable(outcome)
-        return _store(result)
+        return transfer.dump(result, path)
 
 
 @cache
 def _function(key: int) -> Any:
     return pickle.loads(_functions[key])
-
-
-def _store(result: Result) -> str | bytes:
-    path = os.path.join(_folder, f"{os.getpid()}-{next(_numbers)}")
-    try:
-        with open(path, "wb") as file:
-            cloudpickle.dump(result, file)
-    except OSError:  # Shared memory is full, as it soon is in a container.
-        with suppress(OSError):
-            os.unlink(path)
-        data: bytes = cloudpickle.dumps(result)
-        return data
-    return path
 
 
 def _stop_at_unpicklable(outcome: Outcome) -> None:
@@ -141,9 +123,9 @@ def _survives(value: object) -> bool:
     return not isinstance(value, BaseException) or str(copy) == str(value)
 
 
-def _exit_after(parent: int) -> None:
+def _exit_after(parent: int, folder: str) -> None:
     """A parent that is killed cannot stop its workers."""
     while os.getppid() == parent:
         time.sleep(_POLL_SECONDS)
-    shutil.rmtree(_folder, ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)

@@ -1,15 +1,33 @@
 """A job, and the code that does it in a worker thread or process."""
 
 import time
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from aioshard.formats.frames import Decode, Unsplit
 from aioshard.reading.records import Encoded, Failure, Functions, Outcome, estimate_size
+
+
+class UnsplitBlock(NamedTuple):
+    """A whole block, which the worker splits into frames."""
+
+    unsplit: list[Unsplit]
+    decode: Decode
+
+    def about(self) -> int:
+        return sum(each.about for each in self.unsplit)
+
+    def encoded(self) -> Encoded:
+        frames: list[Any] = []
+        for each in self.unsplit:
+            frames += each.split()
+        return Encoded(frames, self.decode)
 
 
 class Job(NamedTuple):
     """Frames from one or more blocks. Arrow batches need only to know which `where` kept."""
 
-    parts: list[Encoded]
+    parts: list[Encoded | UnsplitBlock]
     wants_records: bool
 
 
@@ -19,6 +37,8 @@ class Result(NamedTuple):
     outcomes: list[Outcome]
     seconds: float = 0.0
     size: int = 0
+    counts: Sequence[int] = ()
+    """The frames in each part, unless the whole job failed."""
 
 
 def failed(error: BaseException, parts: int) -> Result:
@@ -28,10 +48,12 @@ def failed(error: BaseException, parts: int) -> Result:
 def do_job(functions: Functions, job: Job) -> Result:
     began = time.perf_counter()
     try:
-        outcomes = [functions.apply(part) for part in job.parts]
+        parts = [part if isinstance(part, Encoded) else part.encoded() for part in job.parts]
+        outcomes = [functions.apply(part) for part in parts]
     except BaseException as error:  # Such as `SystemExit`, which must reach the caller.
         return failed(error, len(job.parts))
     for outcome in () if job.wants_records else outcomes:
         outcome.records = []
     seconds = time.perf_counter() - began
-    return Result(outcomes, seconds, sum(estimate_size(each.records, 5) for each in outcomes))
+    size = sum(estimate_size(each.records, 5) for each in outcomes)
+    return Result(outcomes, seconds, size, [len(part.frames) for part in parts])

@@ -30,7 +30,7 @@ class Pool(Protocol):
 
 
 class ThreadPool:
-    job_seconds = 0.02
+    job_seconds = 0.05
     pickles = False
 
     def __init__(self, workers: int) -> None:

@@ -1,6 +1,6 @@
 """A pool of processes, from loky. `child` is the code that runs in them."""
 
-import mmap
+import multiprocessing
 import multiprocessing.resource_tracker
 import multiprocessing.util
 import os
@@ -9,15 +9,18 @@ import shutil
 import signal
 import tempfile
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 import cloudpickle
 import loky
 
 from aioshard.reading.records import Functions
-from aioshard.reading.workers import child
+from aioshard.reading.workers import child, transfer
 from aioshard.reading.workers.jobs import Job, Result, failed
 from aioshard.runtime.threads import Threads
 
@@ -29,13 +32,9 @@ _running: set["ProcessPool"] = set()
 
 
 class ProcessPool:
-    """Sends each worker the user's functions once, and then jobs.
+    """Sends each worker the user's functions once, and then jobs."""
 
-    A result comes back in a file in shared memory. Through a pipe it would take a read for every
-    64 KiB, each of which waits for the GIL while the caller is busy.
-    """
-
-    job_seconds = 0.05
+    job_seconds = 0.1
     pickles = True
 
     def __init__(self, workers: int) -> None:
@@ -49,6 +48,9 @@ class ProcessPool:
         self._sender = Threads(1)  # Starting processes and pickling would hold the event loop.
         self._executor: loky.ProcessPoolExecutor | None = None
         self._folder = ""
+        self._file_numbers = count()
+        self._free_files: list[str] = []
+        """Each unfinished job has a file, for itself and then for its result."""
         self._unfinished: set[Future[Result]] = set()
         self._lock = threading.Lock()
         self._is_stopped = False
@@ -57,7 +59,8 @@ class ProcessPool:
         for name in ("where", "transform"):
             function = getattr(functions, name)
             if id(function) not in self._functions:
-                self._functions[id(function)] = _pickled(function, f"{name}={function!r}")
+                with _pickling(f"{name}={function!r}"):
+                    self._functions[id(function)] = cloudpickle.dumps(function)
 
     def start(self) -> None:
         self._sender.submit(self._started)
@@ -103,42 +106,43 @@ class ProcessPool:
 
     def _send(self, functions: Functions, job: Job, result: Future[Result]) -> None:
         try:
-            others = replace(functions, where=None, transform=None)
-            data = _pickled((others, job), "the format's decode function, or one of its frames,")
+            executor, others = self._started(), replace(functions, where=None, transform=None)
+            path = self._free_files.pop() if self._free_files else self._new_file()
+            with _pickling("the format's decode function, or one of its frames,"):
+                sent = transfer.dump((others, job), path)
             keys = id(functions.where), id(functions.transform)
-            future = self._started().submit(child.run, *keys, data)
+            future = executor.submit(child.run, *keys, path, sent)
         except Exception as error:
             result.set_result(_failure(error, job))
         else:
-            future.add_done_callback(partial(_receive, job, result))
+            future.add_done_callback(partial(self._receive, job, path, result))
+
+    def _new_file(self) -> str:
+        return os.path.join(self._folder, str(next(self._file_numbers)))
+
+    def _receive(
+        self, job: Job, path: str, result: Future[Result], future: Future[transfer.Sent]
+    ) -> None:
+        try:
+            data = transfer.read(future.result(), path)
+            self._free_files.append(path)
+            result.set_result(_load(data))
+        except BaseException as error:
+            result.set_result(_failure(error, job))
 
 
-def _pickled(value: object, name: str) -> bytes:
+@contextmanager
+def _pickling(name: str) -> Iterator[None]:
     try:
-        data: bytes = cloudpickle.dumps(value)
+        yield
     except Exception as error:
         raise TypeError(f"{name} cannot be pickled for pool='process': {error}") from error
-    return data
 
 
-def _receive(job: Job, result: Future[Result], future: Future[str | bytes]) -> None:
+def _load(data: bytes) -> Result:
     try:
-        result.set_result(_load(future.result()))
-    except BaseException as error:
-        result.set_result(_failure(error, job))
-
-
-def _load(sent: str | bytes) -> Result:
-    """From what `child.run` returned."""
-    try:
-        if isinstance(sent, bytes):
-            result: Result = pickle.loads(sent)
-            return result
-        with open(sent, "rb") as file:
-            os.unlink(sent)
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                outcomes, seconds, size = pickle.loads(data)
-                return Result(outcomes, seconds, max(size, len(data)))
+        result: Result = pickle.loads(data)
+        return result._replace(size=max(result.size, len(data)))
     except Exception as error:
         raise TypeError(f"a record from a worker process cannot be unpickled: {error}") from error
 
