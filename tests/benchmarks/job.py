@@ -18,7 +18,7 @@ KIB, MIB = 1 << 10, 1 << 20
 KNOBS = ("window", "part", "gap", "threads", "workers", "batches")
 FAR = {"first_byte": 0.03, "connect": 0.01, "connection_rate": "90MB", "link_rate": "1250MB"}
 
-# A function that runs on worker threads adds their identifiers, so that their CPU can be told apart.
+# A function that runs on worker threads adds their identifiers, to tell their CPU apart.
 WORKER_THREADS = set()
 
 

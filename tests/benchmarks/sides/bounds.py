@@ -22,6 +22,8 @@ class Counter:
         pass
 
     def add(self, records):
+        if not self.records:
+            self.first = time.perf_counter()
         self.records += len(records)
         self.kept = records  # Freeing the last batch is the caller's own business.
 
@@ -60,6 +62,7 @@ async def measure(side, setting, watch):
     await side(setting, counter)
     seconds = getattr(counter, "ended", time.perf_counter()) - began
     figures = {"seconds": seconds, "records": counter.records, "bytes": peak_memory()}
+    figures["first"] = counter.first - began
     if heartbeat:
         await asyncio.sleep(2 * BEAT)
         figures |= {"longest": heartbeat.longest, "working": heartbeat.working}

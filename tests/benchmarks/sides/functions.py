@@ -16,3 +16,9 @@ def count_words(document):
 def nap(document):
     time.sleep(NAP)
     return document["id"]
+
+
+def make_array(document):
+    import numpy
+
+    return numpy.full((3, 224, 224), document["id"], numpy.float32)
