@@ -1,6 +1,5 @@
 """A pool of processes, from loky. `child` is the code that runs in them."""
 
-import multiprocessing
 import multiprocessing.resource_tracker
 import multiprocessing.util
 import os
