@@ -65,3 +65,24 @@ def test_a_worker_that_loads_a_large_model_is_not_replaced(shard):
         print(len(set(aioshard.sync.open(sys.argv[1], transform=work, pool="process"))))
     """
     assert run_python(script, shard) == "1\n"
+
+
+def test_records_leave_their_class_in_the_main_script_unchanged(shard):
+    script = """
+        import dataclasses, enum, sys, aioshard
+        logged = []
+        Parity = enum.Enum("Parity", ["EVEN", "ODD"], start=0)
+        @dataclasses.dataclass
+        class Number:
+            value: int
+            parity: Parity
+            seen = 0
+            def log(self):
+                logged.append(self.parity is Parity.ODD)
+        parse = lambda line: Number(int(line), Parity(int(line) % 2))
+        for number in aioshard.sync.open(sys.argv[1], transform=parse, pool="process"):
+            number.log()
+            Number.seen += 1
+        print(sum(logged), Number.seen)
+    """
+    assert run_python(script, shard) == "15 30\n"

@@ -15,11 +15,10 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-import cloudpickle
 import loky
 
 from aioshard.reading.records import Functions
-from aioshard.reading.workers import child, transfer
+from aioshard.reading.workers import child, pickling, transfer
 from aioshard.reading.workers.jobs import Job, Result, failed
 from aioshard.runtime.threads import Threads
 
@@ -59,7 +58,7 @@ class ProcessPool:
             function = getattr(functions, name)
             if id(function) not in self._functions:
                 with _pickling(f"{name}={function!r}"):
-                    self._functions[id(function)] = cloudpickle.dumps(function)
+                    self._functions[id(function)] = pickling.dumps(function)
 
     def start(self) -> None:
         self._sender.submit(self._started)

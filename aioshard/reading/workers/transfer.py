@@ -11,7 +11,7 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
-import cloudpickle
+from aioshard.reading.workers.pickling import Pickler
 
 Sent = int | bytes
 """The size of the pickle at the start of the file, or else the pickle."""
@@ -22,7 +22,7 @@ _MOST_BUFFERS = 1024  # For one `writev`.
 
 def dump(value: object, path: str) -> Sent:
     chunks: list[Any] = []  # The pickler hands over large buffers without copying them.
-    cloudpickle.dump(value, SimpleNamespace(write=chunks.append))
+    Pickler(SimpleNamespace(write=chunks.append)).dump(value)
     buffers = [pickle.PickleBuffer(chunk).raw() for chunk in chunks]
     if (size := sum(map(len, buffers))) > _PIPE_BYTES:
         with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
