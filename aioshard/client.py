@@ -168,6 +168,9 @@ def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
             splitter. "auto" goes by the suffix, then by the signature, and otherwise means text.
         compression="auto": A codec's name, or `None` for the stored bytes.
         columns=None: Keep only these: names, compiled patterns, or positions for "tsv".
+        partitions="auto": Which `key=value` folders become columns. "auto" gives those that
+            `columns` names, and for columnar formats all below the folder that was opened. `True`
+            gives all in the path, and `False` none.
         where=None: A plain function of a record. Only the records that it accepts are given.
         transform=None: A plain function that is applied to each record, after `where`. It may
             return `aioshard.SKIP` to drop the record.

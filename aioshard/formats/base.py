@@ -92,7 +92,7 @@ class Format(ABC, Generic[T]):
         return self.has_offsets
 
     def column_names(self, context: SplitContext, head: bytes) -> tuple[str, ...] | None:
-        """The columns that this shard declares. All shards of a reader must agree on them."""
+        """The columns that this shard declares. Those of the first that it lacks are null."""
         return None
 
     async def read_frames(

@@ -26,6 +26,7 @@ from aioshard.formats.csv_rows import RowDecoder, RowParser, position_name
 from aioshard.formats.encoder import CheckHead, Encoder, UnwritableError, expect
 from aioshard.formats.encodings import TextEncoder, TextFormat
 from aioshard.formats.frames import Extent, Parser
+from aioshard.formats.headers import AssumedHeader
 from aioshard.protocols import SplitContext
 from aioshard.urls import base_name
 
@@ -114,7 +115,9 @@ class Csv(TextFormat[dict[str, str]]):
         return super().has_head(head)
 
     def column_names(self, context: SplitContext, head: bytes) -> tuple[str, ...] | None:
-        return self._parse_header(context, head).decoder.names or None
+        names = self._parse_header(context, head).decoder.names
+        is_assumed = self.header is None and self.names is None
+        return (AssumedHeader(names) if is_assumed else names) or None
 
     def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
         decoder, preamble, keep_empty = self._parse_header(context, head)

@@ -80,15 +80,18 @@ class Block:
 class ArrowBlock(Block):
     """A block whose frames are the rows of a `pyarrow.Table`."""
 
-    __slots__ = ("breaks", "is_heavy", "table")
+    __slots__ = ("breaks", "is_heavy")
 
     def __init__(self, step: Step, size: int) -> None:
         super().__init__(step, size)
-        self.table: Any = None
         self.is_heavy = False
         """Whether its rows take too long to decode on the event loop."""
         self.breaks: Sequence[int] = ()
-        """With `shuffle_parts`, the rows at which another part of a row group begins."""
+        """The rows at which `AsArrow(None)` cuts: for `shuffle_parts`, or for a column's size."""
+
+    def table(self, low: int, high: int, kept: Sequence[int]) -> Any:
+        """Those of these rows whose distance from `low` is in `kept`. Raises `CorruptError`."""
+        raise NotImplementedError
 
     def row_group_end(self, index: int) -> int:
         following = bisect_right(self.breaks, index)

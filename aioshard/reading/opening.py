@@ -16,6 +16,7 @@ from aioshard.formats.base import Format
 from aioshard.formats.columnar.base import ColumnarFormat, Layout, check_installed
 from aioshard.formats.compression import codec_by_name
 from aioshard.formats.json import JsonOrLines
+from aioshard.formats.partitions import Partitions
 from aioshard.index.loading import refuse_pointers, with_counts
 from aioshard.index.sidecars import Finder
 from aioshard.plan.pieces import PIECE_SIZE
@@ -81,6 +82,9 @@ async def _open_shards(context: Context, fetcher: Fetcher, shards: list[Shard]) 
 
 def _check_format(format: Format[Any], settings: Settings) -> None:
     chooser(format, settings.columns)
+    by_position = any(isinstance(column, int) for column in settings.columns or ())
+    if settings.partitions is True and (by_position or format.columns_by in (None, "position")):
+        raise ValueError(f"partitions=True needs named columns, and {format.name} has none here")
     if isinstance(format, ColumnarFormat):
         check_installed()
         if settings.compression not in ("auto", None):
@@ -103,7 +107,9 @@ async def _detect_format(context: Context, fetcher: Fetcher, shards: list[Shard]
     first = next(filter(can_look_at, shards), None)
     if isinstance(found, AutoFormat) and first is not None:
         large = any((shard.size or 0) > PIECE_SIZE for shard in shards)
-        affects_plan = large or settings.columns or settings.order.even
+        affects_plan = (
+            large or settings.columns or settings.partitions is True or settings.order.even
+        )
         if not affects_plan and codec_by_name(first.url):
             return found  # A look costs a round trip, and columnar files are not compressed.
         try:
@@ -142,9 +148,11 @@ async def _open_streaming(
 ) -> Producer:
     settings = context.settings
     heads, headers = _heads(context, fetcher, format), None
+    option, named = settings.partitions, settings.named_columns
+    partitions = await per_shard_work(context.resources, shards, Partitions, option, named, False)
     if type(format).column_names is not Format.column_names:
-        headers = Headers(format, settings, shards, heads, context.tasks)
-    pieces = PieceReader(format, settings, heads, headers, context.skip)
+        headers = Headers(format, settings, shards, partitions.types, heads, context.tasks)
+    pieces = PieceReader(format, settings, heads, headers, partitions, context.skip)
 
     async def run(plan: Plan) -> None:
         kind = ShuffledProducer if settings.order.shuffle else OrderedProducer
@@ -155,7 +163,9 @@ async def _open_streaming(
     plans = await per_shard_work(
         context.resources, shards, plan_reading, context, format, pieces.divisibility, {}
     )
-    return Producer(shards, *plans, run, select_columns=chooser(format, settings.columns))
+    select = chooser(format, settings.columns)
+    unchecked = settings.columns if format.columns_by == "name" and headers is None else None
+    return Producer(shards, *plans, run, select, unchecked_columns=unchecked or ())
 
 
 async def _open_columnar(

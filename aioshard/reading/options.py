@@ -10,6 +10,7 @@ from aioshard.arguments import Size, byte_size, one_of, whole_number
 from aioshard.errors import CorruptError, SpecError
 from aioshard.formats.base import Format
 from aioshard.formats.compression import CODECS
+from aioshard.formats.partitions import PartitionsOption
 from aioshard.formats.registry import check_format
 from aioshard.plan.assignment import Even
 from aioshard.plan.epochs import Order
@@ -24,6 +25,7 @@ class ReadOptions(TypedDict, total=False):
     format: str | AsyncSplitter[Any]
     compression: str | None
     columns: Sequence[Column] | None
+    partitions: bool | Literal["auto"]
     where: Callable[[Any], object] | None
     transform: Callable[[Any], Any] | None
     positions: bool
@@ -50,6 +52,7 @@ class Settings:
     """`None` stands for "auto"."""
     compression: str | None
     columns: tuple[Column, ...] | None
+    partitions: PartitionsOption
     where: Callable[[Any], object] | None
     transform: Callable[[Any], Any] | None
     positions: bool
@@ -64,6 +67,11 @@ class Settings:
     @property
     def skips(self) -> bool:
         return self.on_error != "raise"
+
+    @property
+    def named_columns(self) -> list[str]:
+        """The columns that the options name. A partition folder of such a name becomes a column."""
+        return [column for column in self.columns or () if isinstance(column, str)]
 
 
 def check_options(options: ReadOptions) -> Settings:
@@ -82,6 +90,7 @@ def check_options(options: ReadOptions) -> Settings:
         format=None if given == "auto" else check_format(given, shuffles=order.shuffle),
         compression=_compression(options.get("compression", "auto")),
         columns=_columns(options.get("columns")),
+        partitions=_partitions(options.get("partitions", "auto")),
         where=options.get("where"),
         transform=options.get("transform"),
         positions=_flag("positions", options.get("positions", False)),
@@ -123,6 +132,11 @@ def check_workers(value: int | str) -> int:
 def _flag(name: str, value: object) -> bool:
     one_of(name, value, (False, True))
     return bool(value)
+
+
+def _partitions(value: object) -> PartitionsOption:
+    one_of("partitions", value, ("auto", True, False))
+    return "auto" if value == "auto" else bool(value)
 
 
 def _compression(value: str | None) -> str | None:

@@ -12,6 +12,7 @@ from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Step
 from aioshard.plan.state import State
 from aioshard.reading.channel import Channel, wait_to_retry
+from aioshard.reading.consume.columns import ColumnCheck
 from aioshard.reading.consume.decoding import Decoder, Skipper, no_payloads
 from aioshard.reading.consume.provider import DecodedBlock, Provider, Stats
 from aioshard.reading.consume.receiver import FrameIndex, Receiver
@@ -33,6 +34,7 @@ class Pipeline(Provider):
     """
 
     _producer: Producer
+    _column_check: ColumnCheck
 
     def __init__(
         self,
@@ -98,6 +100,8 @@ class Pipeline(Provider):
                 "a payload is bytes as one shard stores them, so it cannot go with shuffle, "
                 "columns, where or transform"
             )
+        elif given.partitions is True:
+            raise ValueError("a payload is bytes as one shard stores them, so it has no partitions")
         elif self._is_columnar:
             raise no_payloads()
 
@@ -124,8 +128,10 @@ class Pipeline(Provider):
 
     def poll(self, index: FrameIndex | None, on_loop: bool, view: View) -> DecodedBlock | Signal:
         found = self._receiving().poll(index or self._first_index(), on_loop, view)
-        if isinstance(found, DecodedBlock) and found.ends_all and (fault := self._early_end()):
+        at_end = isinstance(found, DecodedBlock) and found.ends_all
+        if at_end and (fault := self._early_end()):
             return DecodedBlock([], index, fault=fault)
+        self._column_check.warn_if_due(at_end=at_end)
         return found
 
     def stats(self) -> Stats:
@@ -151,6 +157,7 @@ class Pipeline(Provider):
         found = self._receiving().next_step(index or self._first_index(), leaving)
         if found is None and (fault := self._early_end()):
             raise fault
+        self._column_check.warn_if_due(at_end=found is None)
         return found
 
     def state_after(self, step: Step) -> State:
@@ -225,7 +232,8 @@ class Pipeline(Provider):
                 self._produced, channel, self._pool, functions, resources.budget
             )
             self.tasks.spawn(self._fill(channel, dispatcher.run))
-        decoder = Decoder(functions, settings.positions, self._skip)
+        self._column_check = ColumnCheck(producer.unchecked_columns)
+        decoder = Decoder(functions, settings.positions, self._skip, self._column_check)
         threads = resources.threads.functions
         receiver = Receiver(channel, decoder, self._dump, producer.plan.schedule, threads)
         self.scopes[0].exits.push_async_callback(receiver.stop, wait=resources.is_implicit)

@@ -1,6 +1,6 @@
 """What a pipeline and its producer know of each other."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from aioshard.plan.epochs import Epochs
 from aioshard.plan.progress import Progress
 from aioshard.plan.state import Saved, StateFormat
 from aioshard.reading.channel import Channel
-from aioshard.reading.options import Settings
+from aioshard.reading.options import Column, Settings
 from aioshard.resources import Resources
 from aioshard.runtime.tasks import Tasks
 from aioshard.shard import Shard
@@ -49,5 +49,7 @@ class Producer:
     run: Callable[[Plan], Awaitable[None]]
     select_columns: Callable[[Any], Any] | None = None
     """For decoded records, if the producer does not select the columns itself."""
+    unchecked_columns: Sequence[Column] = ()
+    """The chosen names, if only the records can show whether they exist."""
     is_columnar: bool = False
     schema: Callable[[], Any] = lambda: None

@@ -158,7 +158,7 @@ async def test_partition_folders_are_columns(tmp_path):
     assert await read(root, columns=["day"]) == [{"day": 3}, {"day": 10}, {"day": None}]
 
 
-@pytest.mark.parametrize("other", [{"id": ["x"]}, {"id": [1], "more": [2]}, {"name": [1]}])
+@pytest.mark.parametrize("other", [{"id": ["x"]}, {"id": [True]}, {"name": [1]}])
 async def test_schemas_that_conflict_name_two_files(tmp_path, other):
     write(tmp_path, {"a.parquet": parquet({"id": [0]}), "b.parquet": parquet(other)})
     rows, error = await until_error(aioshard.open(tmp_path))

@@ -10,17 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from aioshard.errors import CorruptError, LimitError
+from aioshard.formats.columnar.types import CastError, cast_table
 
 _LISTS = (list, tuple, set, np.ndarray)
 
 
-def concatenated(tables: list[pa.Table]) -> pa.Table:
-    """The tables as one. A column of only nulls takes the type that it has in another."""
-    return tables[0] if len(tables) == 1 else pa.concat_tables(tables, promote_options="permissive")
-
-
 def joined(tables: list[pa.Table]) -> pa.RecordBatch:
-    batch, *more = concatenated(tables).combine_chunks().to_batches()
+    """Consecutive tables of one reader as a batch. Its schema only widens, so the last is used."""
+    try:
+        table = pa.concat_tables([cast_table(each, tables[-1].schema) for each in tables])
+    except CastError as error:
+        raise CorruptError(f"{error}, which it has in a later shard; read them apart") from error
+    batch, *more = table.combine_chunks().to_batches()
     if more:
         raise LimitError("a column of one Arrow batch holds at most 2 GiB; ask for fewer rows")
     return batch

@@ -1,176 +1,211 @@
-"""A reader's schema, and casting each shard's tables to it."""
+"""A reader's columns, and how each shard's columns map to them.
+
+A shard's records depend only on that shard and the first one, so they are the same on every rank
+and after resuming. Its Arrow batches have the schema that holds all the shards read up to it.
+"""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from aioshard.errors import CorruptError, SpecError
-from aioshard.formats.columnar.partitions import partitions_in
-from aioshard.formats.columnar.types import normalized, widened
+from aioshard.formats.columnar.types import cast_table, completed, normalized, widened
 from aioshard.formats.columnar.unischema import Field
-from aioshard.formats.selection import matching
+from aioshard.formats.partitions import Partitions
+from aioshard.formats.selection import matching, no_such_column, unmatched
 from aioshard.shard import Shard
-from aioshard.urls import redact, split_query
+from aioshard.urls import redact
+
+
+class BatchSchema(NamedTuple):
+    """The schema of Arrow batches, and the URL of the shard that gave each column its type."""
+
+    schema: pa.Schema
+    origins: Mapping[str, str]
 
 
 class Fit(NamedTuple):
-    """What to read from one shard, and the values that its folders add."""
+    """What to read from one shard, the values that its folders add, and the schema of its rows."""
 
     url: str
     names: list[str]
     constants: dict[str, pa.Scalar]
     schema: pa.Schema
+    batches: BatchSchema
 
     def conform(self, table: pa.Table) -> pa.Table:
-        if not self.constants and table.schema.equals(self.schema, check_metadata=True):
-            return table
+        """A decoded table, with the folders' values and with nulls for what the shard lacks."""
+        for name, value in self.constants.items():
+            table = table.append_column(name, pa.repeat(value, table.num_rows))
         try:
-            arrays = [self._column(table, field) for field in self.schema]
-            return pa.Table.from_arrays(arrays, schema=self.schema)
-        except pa.ArrowException as error:
-            reason = f"a column does not fit the other shards' type: {error}"
-            raise CorruptError(reason, url=self.url) from error
-
-    def _column(self, table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:
-        if field.name in self.constants:
-            return pa.repeat(self.constants[field.name], table.num_rows)
-        column = table.column(field.name)
-        if column.type == field.type:
-            return column
-        if pa.types.is_dictionary(field.type) and not pa.types.is_dictionary(column.type):
-            column = column.cast(field.type.value_type).dictionary_encode()
-        return column.cast(field.type)
+            return cast_table(table, self.schema)
+        except ValueError as error:
+            raise CorruptError(str(error), url=self.url) from error
 
 
-class Columns:
-    """The chosen columns of a `model` shard. All others must have them, with the same types."""
+class TableDecoder(NamedTuple):
+    """Makes a dict of each row of a table. A `ValueError` says that one cannot be decoded."""
 
-    def __init__(
-        self,
-        model: Shard,
-        stored: pa.Schema,
-        wanted: Sequence[str | re.Pattern[str]] | None,
-        partitions: Mapping[str, type],
-        unischema: Mapping[str, Field],
-        *,
-        maps_as_dicts: bool,
-    ) -> None:
-        self._model = model
-        self._models: dict[str, Shard] = {}  # The shard that last widened each column's type.
-        self._wanted = wanted
-        self._unischema = unischema
-        self._maps = "lossy" if maps_as_dicts else None
-        # A Unischema knows its partition columns, even those above the folder that was opened.
-        above = [name for name in _folder_values(model) if name in unischema]
-        self._partitions = {
-            name: partitions.get(name, str)
-            for name in (*above, *partitions)
-            if name not in stored.names
-        }
-        fields = {field.name: normalized(field) for field in stored}
-        fields |= {name: pa.field(name, self._partition_type(name)) for name in self._partitions}
-        for column in wanted or ():
-            if not matching([column], fields):
-                shown = column if isinstance(column, str) else f"like {column.pattern}"
-                raise SpecError(
-                    f"there is no column {shown!r}; the columns are {list(fields)}", url=model.url
-                )
-        self._names = self._chosen(list(fields))
-        self.schema = pa.schema(
-            [self._described(fields[name]) for name in self._names],
-            metadata=stored.metadata if wanted is None else None,
-        )
-        self._make_row = _row_maker(self._names)
-        self.is_heavy = any(unischema[n].is_heavy for n in self._names if n in unischema)
+    unischema: Mapping[str, Field]
+    maps_as_dicts: bool
 
-    def fit(self, shard: Shard, stored: pa.Schema) -> Fit:
-        """Widen the schema to hold this shard's values too, or raise if they conflict."""
-        own = self._chosen([*stored.names, *self._partitions])
-        for name in set(own).symmetric_difference(self._names):
-            where = "is here, and not in" if name in own else "is missing here, and is in"
-            raise self._conflict(shard, name, where)
-        counts, schema = Counter(stored.names), self.schema
-        for index, name in enumerate(self._names):
-            if counts[name] > 1:
-                raise SpecError(f"two columns are named {name!r}; leave it out", url=shard.url)
-            if counts[name] and (field := stored.field(name)) != (usual := schema.field(index)):
-                if (wider := widened(usual, field)) is None:
-                    raise self._conflict(shard, name, f"is {field.type} here, and {usual.type} in")
-                if wider.type != usual.type:
-                    self._models[name] = shard
-                schema = schema.set(index, wider)
-        self.schema = schema
-        constants = {
-            name: pa.scalar(self._partition_value(shard, name), schema.field(name).type)
-            for name in self._names
-            if not counts[name]
-        }
-        # Some column must be decoded, since only that proves the footer's count of rows.
-        names = [name for name in self._names if counts[name]] or stored.names[:1]
-        return Fit(shard.url, names, constants, schema)
-
-    def to_rows(self, table: pa.Table) -> list[dict[str, Any]]:
-        """A `ValueError` says that one of the rows cannot be decoded."""
-        return list(map(self._make_row, *map(self._values, self._names, table.columns)))
+    def __call__(self, table: pa.Table) -> list[dict[str, Any]]:
+        names = tuple(table.schema.names)
+        return list(map(_row_maker(names), *map(self._values, names, table.columns)))
 
     def _values(self, name: str, column: pa.ChunkedArray) -> list[Any]:
         try:
-            values: list[Any] = column.to_pylist(maps_as_pydicts=self._maps)
-            return self._unischema[name].decode(values) if name in self._unischema else values
+            maps = "lossy" if self.maps_as_dicts else None
+            values: list[Any] = column.to_pylist(maps_as_pydicts=maps)
+            return self.unischema[name].decode(values) if name in self.unischema else values
         except SpecError:
             raise
         except (ValueError, OverflowError, TypeError, LookupError, pa.ArrowException) as error:
             raise ValueError(f"column {name!r}: {error}") from error
 
+
+class Columns:
+    """The chosen columns of the `first` shard, which every record has, and those of later ones."""
+
+    def __init__(
+        self,
+        first: Shard,
+        stored: pa.Schema,
+        wanted: Sequence[str | re.Pattern[str]] | None,
+        partitions: Partitions,
+        unischema: Mapping[str, Field],
+        *,
+        maps_as_dicts: bool,
+    ) -> None:
+        self._first = first
+        self._first_names = set(stored.names)
+        self._wanted = wanted
+        self._partitions = partitions
+        self._unischema = unischema
+        self._partition_fields = {
+            name: pa.field(name, self._partition_type(name)) for name in partitions.types
+        }
+        self._known = self._fields(first, stored)
+        """The first shard's fields, and those that `look_in` has added."""
+        self._metadata = stored.metadata if wanted is None else None
+        self._batches = BatchSchema(pa.schema([]), {})
+        self._choose(first)
+        self.to_rows = TableDecoder(unischema, maps_as_dicts)
+        self.is_heavy = any(unischema[name].is_heavy for name in self._chosen(list(unischema)))
+
+    @property
+    def schema(self) -> pa.Schema:
+        """It holds the values of all the shards that `fit` has seen."""
+        return self._batches.schema
+
+    def missing(self) -> list[str | re.Pattern[str]]:
+        """The wanted names and patterns that match no known column."""
+        return unmatched(self._wanted or (), self._known)
+
+    def look_in(self, shard: Shard, stored: pa.Schema) -> None:
+        """Add the missing columns that this shard has, before any shard is fitted."""
+        for name in matching(self.missing(), stored.names):
+            self._known[name] = self._fields(shard, stored)[name].with_nullable(True)
+        self._choose(shard)
+
+    def check_wanted(self) -> None:
+        if missing := self.missing():
+            raise no_such_column(missing[0], self._known, self._first.url)
+
+    def fit(self, shard: Shard, stored: pa.Schema) -> Fit:
+        """Widen the schema to hold this shard's values too, or raise if they conflict."""
+        counts, own = Counter(stored.names), self._fields(shard, stored)
+        names = self._chosen([*self._known, *own])
+        has_wanted = self._wanted is not None and not own.keys().isdisjoint(names)
+        if self._first_names.isdisjoint(counts) and not has_wanted:
+            raise _conflict(shard, "it has no column in common with", self._first.url)
+        if twice := [name for name in names if counts[name] > 1]:
+            raise SpecError(f"two columns are named {twice[0]!r}; leave it out", url=shard.url)
+        self._widen(shard, {name: own[name] for name in names if name in own})
+        fields = [completed(self._known.get(name), own.get(name)) for name in names]
+        constants = {
+            name: pa.scalar(self._partition_value(shard, name), own[name].type)
+            for name in names
+            if name in own and not counts[name]
+        }
+        # Some column must be decoded, since only that proves the footer's count of rows.
+        to_read = [name for name in names if counts[name]] or stored.names[:1]
+        return Fit(shard.url, to_read, constants, pa.schema(fields, self._metadata), self._batches)
+
+    def _choose(self, shard: Shard) -> None:
+        names = self._chosen(list(self._known))
+        self._batches = BatchSchema(
+            pa.schema([self._known[name] for name in names], self._metadata),
+            {**dict.fromkeys(names, shard.url), **self._batches.origins},
+        )
+
+    def _widen(self, shard: Shard, own: Mapping[str, pa.Field]) -> None:
+        fields, origins = {field.name: field for field in self.schema}, dict(self._batches.origins)
+        if own == fields:
+            return
+        for name in fields.keys() - own.keys():
+            fields[name] = fields[name].with_nullable(True)
+        for name, field in own.items():
+            usual = fields.get(name)
+            wider = field.with_nullable(True) if usual is None else widened(usual, field)
+            if usual is not None and wider is None:
+                difference = f"the column {name!r} is {field.type} here, and {usual.type} in"
+                raise _conflict(shard, difference, origins[name])
+            if usual is None or (wider is not None and wider.type != usual.type):
+                origins[name] = shard.url
+            fields[name] = wider
+        self._batches = BatchSchema(pa.schema(fields.values(), self._metadata), origins)
+
+    def _fields(self, shard: Shard, stored: pa.Schema) -> dict[str, pa.Field]:
+        """The shard's own columns, and then the partition columns that it does not store."""
+        fields = {field.name: normalized(field) for field in stored}
+        for name, field in self._partition_fields.items():
+            if name not in self._first_names or name in self._partitions.texts(shard):
+                fields.setdefault(name, field)
+        for name in fields.keys() & self._unischema.keys():
+            described = json.dumps(self._unischema[name].describe())
+            fields[name] = fields[name].with_metadata({"unischema": described})
+        return fields
+
     def _chosen(self, names: list[str]) -> list[str]:
         return list(dict.fromkeys(names if self._wanted is None else matching(self._wanted, names)))
 
-    def _described(self, field: pa.Field) -> pa.Field:
-        if field.name not in self._unischema:
-            return field
-        return field.with_metadata(
-            {"unischema": json.dumps(self._unischema[field.name].describe())}
-        )
-
     def _partition_type(self, name: str) -> pa.DataType:
-        if name not in self._unischema:
-            return pa.int64() if self._partitions[name] is int else pa.string()
-        kind = pa.scalar(self._partition_value(self._model, name)).type
+        if name not in self._unischema or name in self._first_names:
+            return pa.int64() if self._partitions.types[name] is int else pa.string()
+        kind = pa.scalar(self._partition_value(self._first, name)).type
         if pa.types.is_decimal(kind):
             return pa.decimal256(76, 38)
         return pa.string() if pa.types.is_null(kind) else kind
 
     def _partition_value(self, shard: Shard, name: str) -> object:
-        if name not in self._unischema:
-            text = partitions_in(shard.name).get(name)
-            return None if text is None else self._partitions[name](text)
+        if name not in self._unischema or name in self._first_names:
+            return self._partitions.values(shard)[name]
         try:
-            return self._unischema[name].from_text(_folder_values(shard).get(name))
+            return self._unischema[name].from_text(self._partitions.texts(shard).get(name))
         except ValueError as error:
             reason = f"the folder's value for {name!r} does not fit the Unischema: {error}"
             raise CorruptError(reason, url=shard.url) from error
 
-    def _conflict(self, shard: Shard, name: str, difference: str) -> CorruptError:
-        other = redact(self._models.get(name, self._model).url)
-        return CorruptError(
-            f"the schemas conflict: the column {name!r} {difference} {other}; read the two apart, "
-            "or pass the columns that they share",
-            url=shard.url,
-        )
+
+def _conflict(shard: Shard, difference: str, other: str) -> CorruptError:
+    return CorruptError(
+        f"the schemas conflict: {difference} {redact(other)}; read the two apart, or pass the "
+        "columns that agree",
+        url=shard.url,
+    )
 
 
-def _row_maker(names: list[str]) -> Callable[..., dict[str, Any]]:
+@lru_cache(maxsize=64)
+def _row_maker(names: tuple[str, ...]) -> Callable[..., dict[str, Any]]:
     """Compiles a dict display, twice as fast as `dict(zip())`. Names are passed as values."""
     values = ", ".join(f"v{n}" for n in range(len(names)))
     items = ", ".join(f"k{n}: v{n}" for n in range(len(names)))
     keys = {f"k{n}": name for n, name in enumerate(names)}
     maker: Callable[..., dict[str, Any]] = eval(f"lambda {values}: {{{items}}}", keys)
     return maker
-
-
-def _folder_values(shard: Shard) -> dict[str, str | None]:
-    return partitions_in(split_query(shard.url)[0])

@@ -1,5 +1,6 @@
 """Parquet: pyarrow decodes it, from bytes that are already in memory."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,13 +9,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aioshard.arguments import KIB
-from aioshard.errors import CorruptError, SpecError
+from aioshard.errors import CorruptError, LimitError, SpecError
 from aioshard.formats.columnar.base import Bytes, Layout, LayoutSteps, Range, RowGroup
 from aioshard.formats.columnar.parquet_footer import ELSEWHERE, ENCRYPTED, row_groups
 
 _FIRST_TAIL = 64 * KIB  # Holds the footer of about 500 column chunks.
 _MAGIC, _ENCRYPTED = b"PAR1", b"PARE"
 _TRAILER = 8  # The footer's length, and the magic.
+# What pyarrow says when a nested column's values do not fit one array.
+_TOO_LARGE = re.compile("chunked array|index overflow")
 
 
 def open_layout(url: str, size: int) -> LayoutSteps:
@@ -47,6 +50,8 @@ def _encrypted(url: str) -> SpecError:
 def _decoding(url: str, offset: int | None = None) -> Iterator[None]:
     try:
         yield
+    except LimitError:
+        raise
     except (pa.ArrowException, OSError, ValueError, LookupError, OverflowError) as error:
         if "decrypt" in str(error).lower():
             raise _encrypted(url) from error
@@ -89,14 +94,35 @@ class _Layout(Layout):
         starts = [start for start, _ in self.ranges(row_group, names)]
         with _decoding(self._url, offset):
             file = pa.PythonFile(_SparseFile(starts, data, self._data_end), "r")
-            # On pyarrow's own threads, reading a Python object can hang the interpreter's exit.
-            table = self._reader(file).read_row_group(
-                row_group, column_indices=self._leaves_of(names), use_threads=False
-            )
+            table = self._read(file, row_group, self._leaves_of(names))
             if table.num_rows != rows:
                 raise ValueError(f"a row group has {table.num_rows} of its {rows} rows")
             table.validate()
             return table.select(names)
+
+    def _read(self, file: pa.NativeFile, row_group: int, leaves: list[int]) -> pa.Table:
+        """All rows at once, or in ever smaller batches while a column is too large for one."""
+        # On pyarrow's own threads, reading a Python object can hang the interpreter's exit.
+        options = {"column_indices": leaves, "use_threads": False}
+        offset, rows, _ = self.row_groups[row_group]
+        batch_rows = rows
+        while True:
+            reader = self._reader(file)
+            try:
+                if batch_rows == rows:
+                    return reader.read_row_group(row_group, **options)
+                return pa.Table.from_batches(
+                    reader.iter_batches(batch_rows, [row_group], **options)
+                )
+            except (pa.ArrowException, OSError) as error:
+                if not isinstance(error, pa.ArrowCapacityError) and not _TOO_LARGE.search(
+                    str(error)
+                ):
+                    raise
+                if batch_rows <= 1:
+                    reason = "a column of one row holds more than 2 GiB; leave it out with columns"
+                    raise LimitError(reason, url=self._url, offset=offset) from error
+            batch_rows = -(-batch_rows // 8)
 
     def _reader(self, file: pa.NativeFile, **options: int) -> pq.ParquetReader:
         reader = pq.ParquetReader()

@@ -1,9 +1,25 @@
-"""Arrow types that hold the same values, though shards lay them out differently."""
+"""Arrow types that hold the values of several shards, and casting tables to them."""
+
+from collections.abc import Callable
 
 import pyarrow as pa
 
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _PLAIN = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
+_UNITS = ("s", "ms", "us", "ns")
+_INTEGERS = (pa.int8(), pa.int16(), pa.int32(), pa.int64())
+_FLOATS = {11: pa.float16(), 24: pa.float32(), 53: pa.float64()}  # By the bits that they keep.
+_DECIMALS = {38: pa.decimal128, 76: pa.decimal256}  # By the digits that they keep.
+
+
+class CastError(ValueError):
+    """A value of the column `name` does not fit the type that other shards have given it."""
+
+    def __init__(self, field: pa.Field, cause: Exception) -> None:
+        super().__init__(
+            f"a value of the column {field.name!r} does not fit {field.type} ({cause})"
+        )
+        self.name: str = field.name
 
 
 def normalized(field: pa.Field) -> pa.Field:
@@ -17,19 +33,122 @@ def normalized(field: pa.Field) -> pa.Field:
 
 
 def widened(usual: pa.Field, other: pa.Field) -> pa.Field | None:
-    """`usual`, made to hold the other's values too; `None` if they are of another kind."""
+    """`usual`, made to hold the other's values too; `None` if no type holds both exactly."""
     usual = usual.with_nullable(usual.nullable or other.nullable)
-    kind, another = usual.type, normalized(other).type
+    kind, another = usual.type, other.type
     if kind == another or pa.types.is_null(another):
         return usual
     if pa.types.is_null(kind):  # The writer saw only nulls or empty lists.
         return usual.with_type(another)
-    if _shape(kind) != _shape(another):
+    if _nesting(kind) != _nesting(another):
         return None
-    children = list(map(widened, _children(kind), _children(another)))
-    if any(child is None for child in children):
+    if _nesting(kind) is None:
+        wider = _wider_scalar(_values_type(kind), _values_type(another))
+        if wider is None:
+            return None
+        return usual if wider == _values_type(kind) else usual.with_type(wider)
+    children = _merged_children(kind, another, widened)
+    if children is None:
         return None
-    return usual.with_type(_with_children(kind, children)) if children else usual
+    if pa.types.is_fixed_size_list(kind) and kind.list_size != getattr(another, "list_size", -1):
+        return usual.with_type(pa.list_(*children))
+    return usual.with_type(_with_children(kind, children))
+
+
+def completed(first: pa.Field | None, own: pa.Field | None) -> pa.Field:
+    """A shard's own field, whose structs also have the first shard's fields, and in their order."""
+    if own is None:
+        assert first is not None
+        return first.with_nullable(True)
+    if (
+        first is None
+        or first.type == own.type
+        or not _nesting(first.type)
+        or not _nesting(own.type)
+    ):
+        return own
+    children = _merged_children(first.type, own.type, completed)
+    return own if children is None else own.with_type(_with_children(own.type, children))
+
+
+def cast_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The schema's columns, by name. Those that the table lacks are null. Raises `CastError`."""
+    if table.schema.equals(schema, check_metadata=True):
+        return table
+    return pa.Table.from_arrays([_cast_column(table, field) for field in schema], schema=schema)
+
+
+def _cast_column(table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+    index = table.schema.get_field_index(field.name)
+    if index >= 0 and (column := table.column(index)).type == field.type:
+        return column
+    try:
+        if index < 0 or column.null_count == table.num_rows:
+            return pa.nulls(table.num_rows, field.type)
+        if pa.types.is_dictionary(field.type) and not pa.types.is_dictionary(column.type):
+            column = column.cast(field.type.value_type).dictionary_encode()
+        return column.cast(field.type)
+    except pa.ArrowException as error:
+        raise CastError(field, error) from error
+
+
+def _merged_children(
+    kind: pa.DataType, another: pa.DataType, merge: Callable[[pa.Field, pa.Field], pa.Field | None]
+) -> list[pa.Field] | None:
+    """Merges the children of two nested types, those of structs by name. `None` at a conflict."""
+    ours, theirs = _children(kind), _children(another)
+    if not pa.types.is_struct(kind) or kind.names == another.names:
+        children = list(map(merge, ours, theirs))
+    else:
+        left, right = ({field.name: field for field in fields} for fields in (ours, theirs))
+        if len(left) + len(right) < len(ours) + len(theirs):  # A name is repeated.
+            return None
+        children = [
+            merge(left[name], field)
+            if name in left and name in right
+            else field.with_nullable(True)
+            for name, field in (left | right).items()
+        ]
+    return None if any(child is None for child in children) else children
+
+
+def _wider_scalar(kind: pa.DataType, another: pa.DataType) -> pa.DataType | None:
+    if kind == another or not (_is_plain(kind) and _is_plain(another)):
+        return kind if kind == another else None
+    if _PLAIN.get(kind, kind) == _PLAIN.get(another, another):
+        return kind
+    both = kind, another
+
+    def are(*tests: Callable[[pa.DataType], bool]) -> bool:
+        return all(any(test(each) for test in tests) for each in both)
+
+    if are(pa.types.is_unsigned_integer) or are(pa.types.is_floating) or are(pa.types.is_date):
+        return max(both, key=lambda each: each.bit_width)
+    if are(pa.types.is_integer):
+        return next((t for t in _INTEGERS if _bits(t) >= max(map(_bits, both))), None)
+    if are(pa.types.is_integer, pa.types.is_floating):
+        return next((t for bits, t in _FLOATS.items() if bits >= max(map(_bits, both))), None)
+    if are(pa.types.is_decimal):
+        scale = max(each.scale for each in both)
+        digits = scale + max(each.precision - each.scale for each in both)
+        return next(
+            (make(digits, scale) for most, make in _DECIMALS.items() if digits <= most), None
+        )
+    in_one_zone = are(pa.types.is_timestamp) and kind.tz == another.tz
+    if in_one_zone or are(pa.types.is_time) or are(pa.types.is_duration):
+        return max(both, key=lambda each: _UNITS.index(each.unit))
+    return None
+
+
+def _bits(number: pa.DataType) -> int:
+    """How many binary digits a type of number keeps, beside the sign."""
+    if pa.types.is_floating(number):
+        return next(bits for bits, kind in _FLOATS.items() if kind == number)
+    return int(number.bit_width - pa.types.is_signed_integer(number))
+
+
+def _values_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def _is_plain(kind: pa.DataType) -> bool:
@@ -37,27 +156,16 @@ def _is_plain(kind: pa.DataType) -> bool:
     return not isinstance(kind, pa.BaseExtensionType)
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
-
-
-def _shape(kind: pa.DataType) -> object:
-    if pa.types.is_dictionary(kind):
-        kind = kind.value_type
-    if pa.types.is_struct(kind):
-        return kind.names
-    if pa.types.is_fixed_size_list(kind):
-        return kind.list_size
-    if _is_list(kind) or pa.types.is_map(kind):
-        return "list" if _is_list(kind) else "map"
-    return (_PLAIN.get(kind, kind) if _is_plain(kind) else kind,)
+def _nesting(kind: pa.DataType) -> str | None:
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return "list"
+    return "struct" if pa.types.is_struct(kind) else "map" if pa.types.is_map(kind) else None
 
 
 def _children(kind: pa.DataType) -> list[pa.Field]:
     if pa.types.is_map(kind):
         return [kind.key_field, kind.item_field]
-    is_nested = _is_list(kind) or pa.types.is_struct(kind) or pa.types.is_fixed_size_list(kind)
-    return [kind.field(index) for index in range(kind.num_fields)] if is_nested else []
+    return [kind.field(index) for index in range(kind.num_fields)] if _nesting(kind) else []
 
 
 def _with_children(kind: pa.DataType, children: list[pa.Field]) -> pa.DataType:

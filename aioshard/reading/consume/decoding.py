@@ -10,6 +10,7 @@ from aioshard.errors import CorruptError
 from aioshard.formats.frames import Damaged, reason_of
 from aioshard.reading.blocks import ArrowBlock, Block
 from aioshard.reading.consume.arrow_rows import ArrowRows
+from aioshard.reading.consume.columns import ColumnCheck
 from aioshard.reading.options import OnError
 from aioshard.reading.records import Failure, Functions, Outcome
 from aioshard.shard import Position
@@ -39,8 +40,13 @@ class Decoder:
     """Decodes a range of a block's frames. It stops at a fault, and returns it with the rest."""
 
     def __init__(
-        self, functions: Functions, positions: bool, skip: Callable[[CorruptError], None] | None
+        self,
+        functions: Functions,
+        positions: bool,
+        skip: Callable[[CorruptError], None] | None,
+        column_check: ColumnCheck,
     ) -> None:
+        self._column_check = column_check
         self._functions = functions
         self._positions = positions
         self._skip = skip
@@ -62,13 +68,15 @@ class Decoder:
             outcome = Outcome(kept=range(high - low))
         elif outcome is None:
             outcome = self._functions.apply(block.encoded(low, high))
+        self._column_check.look_at(block, low, high)
         count, fault = self._report(block, low, outcome)
         records, kept = outcome.records, _shifted(outcome.kept[:count], low)
         if view == "arrow":
             assert isinstance(block, ArrowBlock)
-            table = block.table.slice(low, high - low)
-            if count < high - low:
-                table = table.take(list(outcome.kept[:count])) if count else table.slice(0, 0)
+            try:
+                table = block.table(low, high, outcome.kept[:count])
+            except CorruptError as error:
+                return [], (), error
             records = cast(list[Any], ArrowRows(table, high == block.row_group_end(low)))
         elif count < len(records):
             records = records[:count]

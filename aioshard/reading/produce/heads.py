@@ -2,23 +2,25 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from aioshard.arguments import KIB
-from aioshard.errors import CorruptError, SpecError
+from aioshard.errors import AioshardError, CorruptError, UnavailableError
 from aioshard.fetch import Fetcher
 from aioshard.fetch.stream import Stream
 from aioshard.formats.auto import check_head
 from aioshard.formats.base import Format
 from aioshard.formats.compression import CODECS, Codec, codec_by_name, detect_codec
+from aioshard.formats.headers import may_be_data
 from aioshard.formats.inflate import Inflater
+from aioshard.formats.selection import matching, no_such_column, shards_to_search
 from aioshard.formats.unsupported import is_pointer, may_be_pointer, refuse_pointer
 from aioshard.protocols import SplitContext
 from aioshard.reading.options import Settings
 from aioshard.reading.produce.decompressing import Chunks, Inflated, read_head
-from aioshard.runtime.tasks import Tasks, has_failed
+from aioshard.runtime.tasks import Tasks, gather, has_failed
 from aioshard.runtime.threads import Threads
 from aioshard.shard import Shard
 from aioshard.urls import redact
@@ -150,45 +152,90 @@ class Heads:
 
 
 class Headers:
-    """Compares each shard's columns with the first shard's, so all ranks raise the same error."""
+    """Compares each shard's columns with the first shard's, so that all ranks treat it alike."""
 
     def __init__(
         self,
         format: Format[Any],
         settings: Settings,
         shards: Sequence[Shard],
+        partitions: Collection[str],
         heads: Heads,
         tasks: Tasks,
     ) -> None:
         self._format = format
-        self._wanted = [column for column in settings.columns or () if isinstance(column, str)]
+        self._settings = settings
+        self._shards = shards
+        self._partitions = partitions
+        self._heads = heads
+        self._tasks = tasks
         self._first: tuple[Shard, tuple[str, ...]] | None = None
-        firsts = list(islice(filter(can_look_at, shards), _MOST_LOOKS))
-        contexts = [SplitContext(shard, settings.max_record) for shard in firsts]
-        self._looking = tasks.spawn(self._look(contexts, heads)) if len(shards) > 1 else None
+        self._unfound = [name for name in settings.named_columns if name not in partitions]
+        self._looking = tasks.spawn(self._look()) if len(shards) > 1 else None
 
-    async def check(self, context: SplitContext, head: bytes) -> None:
+    async def check(
+        self,
+        context: SplitContext,
+        head: bytes,
+        retry: Callable[[UnavailableError], Awaitable[None]],
+    ) -> tuple[str, ...]:
+        """The names that this shard's records must begin with. Empty if they do so already."""
         if (header := self._format.column_names(context, head)) is None:
-            return
-        if self._looking:
-            await asyncio.wait([self._looking])
-        shard, expected = self._first = self._first or (context.shard, header)
-        if header != expected:
+            return ()
+        while (looking := self._looking) is not None:
+            try:
+                await asyncio.shield(looking)
+                break
+            except UnavailableError as error:
+                await retry(error)
+                if self._looking is looking:
+                    self._looking = self._tasks.spawn(self._look())
+        shard, first = self._first = self._first or (context.shard, header)
+        if header != first and (advice := self._conflict(header, first)):
             raise CorruptError(
-                f"its header {list(header)} differs from {list(expected)} in {redact(shard.url)}; "
-                "if CSV files have no header, pass format=Csv(header=False, names=[...])",
+                f"its header {list(header)} differs from {list(first)} in {redact(shard.url)}"
+                f"{advice}; if CSV files have no header, pass "
+                "format=Csv(header=False, names=[...])",
                 url=context.shard.url,
                 offset=0,
             )
-        if unknown := [name for name in self._wanted if name not in header]:
-            raise SpecError(
-                f"there is no column {unknown[0]!r}; the columns are {list(header)}",
-                url=context.shard.url,
-            )
+        if unknown := [name for name in self._unfound if name not in (*first, *header)]:
+            raise no_such_column(unknown[0], [*header, *self._partitions], context.shard.url)
+        named = [name for name in self._settings.named_columns if name not in self._partitions]
+        names = tuple(dict.fromkeys([*first, *named]))
+        return () if header[: len(names)] == names else names
 
-    async def _look(self, contexts: list[SplitContext], heads: Heads) -> None:
-        """Find the first shard's header. If this fails, the first that is read serves instead."""
-        for context in contexts:
-            if header := self._format.column_names(context, await heads.unpacked(context.shard)):
-                self._first = context.shard, header
-                return
+    def _conflict(self, header: tuple[str, ...], first: tuple[str, ...]) -> str | None:
+        """Why the two shards cannot be read together, as the end of a sentence."""
+        if matching(self._settings.named_columns, header):
+            return None  # The user knows a name in it, so it is a header.
+        if not any(name and name in first for name in header):
+            return ", with no column in common"
+        if may_be_data(header, first):
+            return ", and both look like data; if they are headers, pass format=Csv(header=True)"
+        return None
+
+    async def _look(self) -> None:
+        """Find the first header, and the chosen columns that it lacks in other shards."""
+        for shard in islice(filter(can_look_at, self._shards), _MOST_LOOKS):
+            if header := await self._header(shard):
+                self._first = shard, header
+                break
+        else:
+            return  # The first that is read serves instead.
+        others = list(filter(can_look_at, shards_to_search(self._shards)))
+        unfound = [name for name in self._unfound if name not in header]
+        while unfound and others:
+            headers = await gather(*map(self._header, others[:_MOST_LOOKS]))
+            unfound = [name for name in unfound if not any(name in each for each in headers)]
+            del others[:_MOST_LOOKS]
+        self._unfound = unfound
+
+    async def _header(self, shard: Shard) -> tuple[str, ...]:
+        context = SplitContext(shard, self._settings.max_record)
+        try:
+            return self._format.column_names(context, await self._heads.unpacked(shard)) or ()
+        except UnavailableError:
+            raise
+        except AioshardError:
+            return ()  # Whoever reads it reports that, in its turn.

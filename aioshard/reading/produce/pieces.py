@@ -12,6 +12,8 @@ from aioshard.fetch.stream import Span, Stream
 from aioshard.formats.base import Format, parse_bytes
 from aioshard.formats.compression import Codec
 from aioshard.formats.frames import WHOLE_SHARD, Damaged, Extent, Frames, Tail
+from aioshard.formats.headers import Completing
+from aioshard.formats.partitions import Partitions
 from aioshard.formats.suffixes import one_of_each_ending
 from aioshard.plan.pieces import PIECE_SIZE, Piece
 from aioshard.plan.progress import Mark
@@ -53,12 +55,14 @@ class PieceReader:
         settings: Settings,
         heads: Heads,
         headers: Headers | None,
+        partitions: Partitions,
         skip: Callable[[CorruptError], None] | None,
     ) -> None:
         self._format = format
         self._settings = settings
         self.heads = heads
         self._headers = headers
+        self._partitions = partitions
         self._skip = skip
         self.parses_at_once = format.has_offsets and not (headers or skip or settings.order.even)
         self._pinned: dict[str, Shard] = {}
@@ -115,9 +119,14 @@ class PieceReader:
         data = head if len(chunks) == 1 else b"".join(chunks)
         try:
             self.heads.check(shard, head)
-            return parse_bytes(format, SplitContext(shard, self._settings.max_record), data) or None
+            blocks = parse_bytes(format, SplitContext(shard, self._settings.max_record), data)
         except AioshardError:
             return None
+        if self._partitions.types:
+            constants = tuple(self._partitions.values(shard).items())
+            for block in blocks:
+                block.decode = Completing(block.decode, (), constants)
+        return blocks or None
 
     async def _parse_from_mark(
         self, reading: PieceReading, stream: Stream, stride: Callable[[], int]
@@ -179,13 +188,17 @@ class PieceReader:
                 extent = WHOLE_SHARD
                 stream.read_to_end()
         self.heads.check(shard, head)
+        names: tuple[str, ...] = ()
         if self._headers is not None:
-            await self._headers.check(context, head)
+            names = await self._headers.check(context, head, stream.ahead.retry)
+        constants = tuple(self._partitions.values(shard).items())
         blocks, end = self._format.read_frames(context, head, extent, chunks.read), 0
         del head, chunks  # Or the traceback of an error would keep their bytes alive.
         async with aclosing(blocks):
             async for block in blocks:
                 end = block.end
+                if names or constants:
+                    block.decode = Completing(block.decode, names, constants)
                 yield block
         if extent.stop is not None:
             self._overrun = min(_LONGEST_OVERRUN, max(self._overrun, end - extent.stop))

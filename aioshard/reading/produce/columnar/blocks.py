@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from aioshard.errors import LimitError
-from aioshard.formats.columnar.batches import concatenated
-from aioshard.formats.columnar.columns import Columns
+from aioshard.errors import CorruptError, LimitError
+from aioshard.formats.columnar.columns import BatchSchema, Columns, TableDecoder
+from aioshard.formats.columnar.tables import take
+from aioshard.formats.columnar.types import CastError
 from aioshard.formats.frames import Decode
 from aioshard.plan.epochs import Order
 from aioshard.plan.permutations import words
@@ -20,24 +21,33 @@ from aioshard.plan.progress import Cursor, Mark, Progress
 from aioshard.plan.row_groups import RowWindow
 from aioshard.plan.schedule import Schedule, Step
 from aioshard.reading.blocks import ArrowBlock
+from aioshard.reading.produce.columnar.rows import Rows, take_rows
 from aioshard.reading.records import Encoded
 from aioshard.shard import Position
+from aioshard.urls import redact
 
 Numbers: TypeAlias = NDArray[np.int64]
 
 
 class RowsBlock(ArrowBlock):
-    """Its frames are row numbers in its table. Row `i` is the one at `places[i]` of the window."""
+    """Its frames are row numbers. Row `i` is the one at `places[i]` of the window."""
 
-    __slots__ = ("_columns", "_firsts", "_places", "_slices")
+    __slots__ = ("_batches", "_firsts", "_places", "_rows", "_slices", "_to_rows")
 
     def __init__(
-        self, step: Step, window: RowWindow, table: pa.Table, places: range | Numbers, of: Columns
+        self,
+        step: Step,
+        window: RowWindow,
+        rows: Rows,
+        places: range | Numbers,
+        of: Columns,
+        batches: BatchSchema,
     ) -> None:
-        super().__init__(step, table.get_total_buffer_size() or 1)
-        self.table, self.is_heavy, self.ends_step = table, of.is_heavy, False
-        self.decode = partial(_decode, of, table)
-        self._columns = of
+        super().__init__(step, sum(table.get_total_buffer_size() for table in rows.tables) or 1)
+        self.is_heavy, self.ends_step = of.is_heavy, False
+        self.decode = partial(_decode, of.to_rows, rows)
+        self.breaks = rows.cuts()
+        self._rows, self._to_rows, self._batches = rows, of.to_rows, batches
         self._places = places
         self._slices = window.slices
         self._firsts = list(accumulate((each.rows for each in window.slices), initial=0))
@@ -55,8 +65,23 @@ class RowsBlock(ArrowBlock):
     def encoded(self, low: int, high: int, *, to_pickle: bool = False) -> Encoded:
         if not to_pickle:
             return super().encoded(low, high)
-        rows = _PickledSlice(self.table.slice(low, high - low))
-        return Encoded(list(range(high - low)), partial(_decode, self._columns, rows))
+        rows = self._rows.slice(low, high)
+        rows = rows._replace(tables=list(map(_PickledSlice, rows.tables)))
+        return Encoded(list(range(high - low)), partial(_decode, self._to_rows, rows))
+
+    def table(self, low: int, high: int, kept: Sequence[int]) -> pa.Table:
+        try:
+            table = self._rows.slice(low, high).table(self._batches.schema)
+        except CastError as error:
+            if high - low > 1:  # Halving finds the row, and so its shard.
+                self.table(low, (low + high) // 2, ())
+                self.table((low + high) // 2, high, ())
+            other = redact(self._batches.origins[error.name])
+            raise CorruptError(
+                f"the schemas conflict: {error}, its type in {other}; read the two apart",
+                url=self.position(low).shard.url,
+            ) from error
+        return table if len(kept) == high - low else take(table, kept)
 
     def position(self, index: int) -> Position:
         place = int(self._places[index])
@@ -66,8 +91,8 @@ class RowsBlock(ArrowBlock):
         return Position(self.step.pieces[piece_number].shard, None, number)
 
 
-def _decode(columns: Columns, table: pa.Table, frames: list[int]) -> list[Any]:
-    return columns.to_rows(table.slice(frames[0], len(frames)))
+def _decode(to_rows: TableDecoder, rows: Rows, frames: list[int]) -> list[Any]:
+    return rows.slice(frames[0], frames[0] + len(frames)).records(to_rows)
 
 
 class _PickledSlice(NamedTuple):
@@ -99,11 +124,12 @@ class OrderedRowsBlock(RowsBlock):
         offset: int,
         table: pa.Table,
         of: Columns,
+        batches: BatchSchema,
     ) -> None:
         owed = window.owed
         if len(owed) < table.num_rows:
-            table = table.take(np.arange(owed.start, owed.stop, owed.step))
-        super().__init__(step, window, table, owed, of)
+            table = take(table, np.arange(owed.start, owed.stop, owed.step))
+        super().__init__(step, window, Rows([table]), owed, of, batches)
         self._schedule = schedule
         self._window = window
         self._offset = offset
@@ -135,6 +161,7 @@ class ShuffledRowsBlock(RowsBlock):
         window: RowWindow,
         tables: Sequence[pa.Table | None],
         of: Columns,
+        batches: BatchSchema,
     ) -> None:
         sizes, owed = [each.rows for each in window.slices], window.owed
         key = ("rows", order.seed, *step.group[:3], window.cursor.base)
@@ -151,15 +178,16 @@ class ShuffledRowsBlock(RowsBlock):
             places = places[kept]
             rows = (np.cumsum(intact) - 1)[places]
         try:
-            table = concatenated([table for table in tables if table is not None]).take(rows)
+            taken = take_rows([table for table in tables if table is not None], rows)
         except pa.ArrowException as error:
             raise LimitError(
                 f"a window of these rows cannot be permuted ({error}); lower shuffle_buffer",
                 url=step.pieces[window.slices[0].piece_number].shard.url,
             ) from error
-        super().__init__(step, window, table, places, of)
+        super().__init__(step, window, taken, places, of, batches)
         if parts is not None:
-            self.breaks = (np.flatnonzero(np.diff(parts[places])) + 1).tolist()
+            starts = (np.flatnonzero(np.diff(parts[places])) + 1).tolist()
+            self.breaks = sorted({*self.breaks, *starts})
         self._window = window
         self._kept = kept
 

@@ -1,4 +1,4 @@
-"""LayoutSteps columnar shards: their footers, and the columns that they all must have."""
+"""Columnar shards' footers, and the columns that they show."""
 
 import asyncio
 from collections import OrderedDict
@@ -14,8 +14,9 @@ from aioshard.errors import AccessError, CorruptError, NotFoundError, SpecError,
 from aioshard.fetch import Fetcher
 from aioshard.formats.columnar.base import ColumnarFormat, Layout, LayoutSteps, Range
 from aioshard.formats.columnar.columns import Columns, Fit
-from aioshard.formats.columnar.partitions import partition_types, partitions_in
 from aioshard.formats.columnar.unischema import Field
+from aioshard.formats.partitions import Partitions
+from aioshard.formats.selection import shards_to_search
 from aioshard.index.loading import refuse_pointers
 from aioshard.plan.row_groups import RowGroups
 from aioshard.reading.options import Settings
@@ -64,7 +65,7 @@ class Footers:
         self._held: OrderedDict[str, asyncio.Task[Footer]] = OrderedDict()
         self._largest = 16 * KIB
         self._unischema: dict[str, Field] = {}
-        self._partitions: dict[str, type] = {}
+        self._partitions = Partitions((), False, (), False)
         self.deletions = Deletions()
         self.columns: Columns | None = None
 
@@ -78,17 +79,25 @@ class Footers:
         return None if self.columns is None else self.columns.schema
 
     async def begin(self, shards: Sequence[Shard]) -> None:
-        """Find the first shard that has rows. All ranks hold the others to its schema."""
+        """Find the first shard that has rows. Every record, on any rank, has its columns."""
         if not shards:
             return
         unischema = self._tasks.spawn(find_unischema(self._fetcher, self._threads, shards[0]))
         await self.deletions.find(self._fetcher, shards, self._format)
         self.fetch(shards[0])
-        self._partitions = await self._threads.run(partition_types, (s.name for s in shards))
         self._unischema = await unischema
-        if self._partitions or (self._unischema and partitions_in(shards[0].url)):
+        # A Unischema names its partition columns, even those above the folder that was opened.
+        named = {*self._settings.named_columns, *self._unischema}
+        option = self._settings.partitions
+        self._partitions = await self._threads.run(Partitions, shards, option, named, True)
+        if self._partitions.types:
             # The first scalar imports pandas, which would hold the loop for half a second.
             await self._threads.run(pa.scalar, 0)
+        if (first := await self._first_with_rows(shards)) is not None:
+            await self._find_wanted(self._columns_of(first), shards_to_search(shards))
+
+    async def _first_with_rows(self, shards: Sequence[Shard]) -> Footer | None:
+        """If none is found, the first that could be opened."""
         empty = None
         # Spark leaves many files without rows, and they are the smallest.
         smallest = min(shard.size or 0 for shard in shards)
@@ -96,16 +105,27 @@ class Footers:
             [*shards[:_MOST_LOOKS], *islice((s for s in shards if (s.size or 0) > smallest), 1)]
         )
         for shard in firsts:
-            try:
-                footer = await asyncio.shield(self.fetch(shard))
-            except (CorruptError, NotFoundError, AccessError):
-                continue  # Whoever reads it reports that, in its turn.
-            if footer.groups.firsts[-1]:
-                self._columns_of(footer)
-                return
+            footer = await self._if_readable(shard)
+            if footer and footer.groups.firsts[-1]:
+                return footer
             empty = empty or footer
-        if empty:
-            self._columns_of(empty)
+        return empty
+
+    async def _find_wanted(self, columns: Columns, shards: Sequence[Shard]) -> None:
+        """Look in these shards for the chosen columns that the first lacks."""
+        for low in range(0, len(shards), _MOST_LOOKS):
+            if not columns.missing():
+                return
+            for footer in await gather(*map(self._if_readable, shards[low : low + _MOST_LOOKS])):
+                if footer and footer.groups.firsts[-1]:
+                    columns.look_in(footer.shard, footer.layout.schema)
+        columns.check_wanted()
+
+    async def _if_readable(self, shard: Shard) -> Footer | None:
+        try:
+            return await asyncio.shield(self.fetch(shard))
+        except (CorruptError, NotFoundError, AccessError):
+            return None  # Whoever reads it reports that, in its turn.
 
     async def counted(self, shards: Sequence[Shard]) -> list[Shard]:
         """The shards, with their numbers of rows."""
@@ -136,7 +156,8 @@ class Footers:
             )
         if not footer.groups.firsts[-1]:
             return None
-        return Opened(footer, self._columns_of(footer).fit(shard, footer.layout.schema))
+        (columns := self._columns_of(footer)).check_wanted()
+        return Opened(footer, columns.fit(shard, footer.layout.schema))
 
     def _columns_of(self, footer: Footer) -> Columns:
         if self.columns is None:

@@ -101,12 +101,13 @@ class ColumnarProducer:
         order, columns = self._schedule.order, self._footers.columns
         if columns is None or all(table is None for table in tables):
             return None
+        batches = next(reversed(plan.opened.values())).fit.batches  # The last is the widest.
         if order.shuffle:
             return await self._threads.run(
-                ShuffledRowsBlock, order, plan.step, window, tables, columns
+                ShuffledRowsBlock, order, plan.step, window, tables, columns, batches
             )
         offset = plan.opened[0].footer.layout.row_groups[window.slices[0].row_group].offset
-        arguments = self._schedule, plan.step, window, offset, tables[0], columns
+        arguments = self._schedule, plan.step, window, offset, tables[0], columns, batches
         if len(window.owed) == window.slices[0].rows:
             return OrderedRowsBlock(*arguments)
         return await self._threads.run(OrderedRowsBlock, *arguments)
