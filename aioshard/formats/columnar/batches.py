@@ -62,10 +62,10 @@ class Converter:
     def _array(self, name: str, values: Sequence[Any]) -> pa.Array:
         if (known := self._known.get(name)) is not None:
             with suppress(pa.ArrowException, OverflowError, TypeError):
-                # A record from elsewhere may share the name, and not fit.
+                # A record from elsewhere or from a later shard may not fit.
                 _check_kinds(name, values, known)
                 array = pa.array(values, known)
-                if not _is_number(known) or repr(array.to_pylist()) == repr(list(values)):
+                if _holds(array, list(values)):
                     return array
         _check_kinds(name, values, pa.null())
         return pa.array(values)
@@ -104,6 +104,18 @@ def _check_kinds(name: str, values: Sequence[Any], target: pa.DataType) -> None:
 
 def _is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def _holds(array: pa.Array, values: list[Any]) -> bool:
+    """Whether the array has these very values. pyarrow rounds, and drops unknown struct fields."""
+    kind = array.type
+    if _is_number(kind):
+        return repr(array.to_pylist()) == repr(values)
+    if not (pa.types.is_nested(kind) or pa.types.is_temporal(kind)):
+        return True
+    # CarbonData's maps are dicts. NaN equals itself only as text.
+    readings = (array.to_pylist(maps_as_pydicts=maps) for maps in (None, "lossy"))
+    return any(each == values or repr(each) == repr(values) for each in readings)
 
 
 def _columns_of(records: list[Any]) -> dict[str, Sequence[Any]]:

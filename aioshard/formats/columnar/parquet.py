@@ -17,7 +17,7 @@ _FIRST_TAIL = 64 * KIB  # Holds the footer of about 500 column chunks.
 _MAGIC, _ENCRYPTED = b"PAR1", b"PARE"
 _TRAILER = 8  # The footer's length, and the magic.
 # What pyarrow says when a nested column's values do not fit one array.
-_TOO_LARGE = re.compile("chunked array|index overflow")
+_TOO_LARGE = re.compile("chunked array|(index|offset) overflow")
 
 
 def open_layout(url: str, size: int) -> LayoutSteps:
