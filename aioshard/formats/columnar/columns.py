@@ -93,7 +93,7 @@ class Columns:
         self._known = self._fields(first, stored)
         """The first shard's fields, and those that `look_in` has added."""
         self._metadata = stored.metadata if wanted is None else None
-        self._batches = BatchSchema(pa.schema([]), {})
+        self.batches = BatchSchema(pa.schema([]), {})
         self._choose(first)
         self.to_rows = TableDecoder(unischema, maps_as_dicts)
         self.is_heavy = any(unischema[name].is_heavy for name in self._chosen(list(unischema)))
@@ -101,7 +101,7 @@ class Columns:
     @property
     def schema(self) -> pa.Schema:
         """It holds the values of all the shards that `fit` has seen."""
-        return self._batches.schema
+        return self.batches.schema
 
     def missing(self) -> list[str | re.Pattern[str]]:
         """The wanted names and patterns that match no known column."""
@@ -135,17 +135,17 @@ class Columns:
         }
         # Some column must be decoded, since only that proves the footer's count of rows.
         to_read = [name for name in names if counts[name]] or stored.names[:1]
-        return Fit(shard.url, to_read, constants, pa.schema(fields, self._metadata), self._batches)
+        return Fit(shard.url, to_read, constants, pa.schema(fields, self._metadata), self.batches)
 
     def _choose(self, shard: Shard) -> None:
         names = self._chosen(list(self._known))
-        self._batches = BatchSchema(
+        self.batches = BatchSchema(
             pa.schema([self._known[name] for name in names], self._metadata),
-            {**dict.fromkeys(names, shard.url), **self._batches.origins},
+            {**dict.fromkeys(names, shard.url), **self.batches.origins},
         )
 
     def _widen(self, shard: Shard, own: Mapping[str, pa.Field]) -> None:
-        fields, origins = {field.name: field for field in self.schema}, dict(self._batches.origins)
+        fields, origins = {field.name: field for field in self.schema}, dict(self.batches.origins)
         if own == fields:
             return
         for name in fields.keys() - own.keys():
@@ -159,7 +159,7 @@ class Columns:
             if usual is None or (wider is not None and wider.type != usual.type):
                 origins[name] = shard.url
             fields[name] = wider
-        self._batches = BatchSchema(pa.schema(fields.values(), self._metadata), origins)
+        self.batches = BatchSchema(pa.schema(fields.values(), self._metadata), origins)
 
     def _fields(self, shard: Shard, stored: pa.Schema) -> dict[str, pa.Field]:
         """The shard's own columns, and then the partition columns that it does not store."""

@@ -16,6 +16,7 @@ from aioshard.formats.base import Format, parse_bytes
 from aioshard.formats.columnar.base import ColumnarFormat, Layout, RowGroup
 from aioshard.formats.columnar.columns import Fit
 from aioshard.formats.frames import WHOLE_SHARD
+from aioshard.formats.partitions import Partitions
 from aioshard.plan.progress import Mark, Progress
 from aioshard.plan.row_groups import RowGroups, RowSlice, RowWindow, row_cost
 from aioshard.plan.schedule import Schedule, SmallShards, Step
@@ -45,7 +46,8 @@ class StreamSchemas(Footers):
         super().__init__(format, settings, fetcher, context.tasks, threads)
         self._stream_format = stream_format
         self._heads = Heads(stream_format, settings, fetcher, context.tasks, threads)
-        self.pieces = PieceReader(stream_format, settings, self._heads, None, None)
+        no_partitions = Partitions((), False, (), False)  # `Fit` adds them to the tables.
+        self.pieces = PieceReader(stream_format, settings, self._heads, None, no_partitions, None)
 
     async def _read(self, shard: Shard) -> Footer:
         head = await self._heads.unpacked(shard) if can_look_at(shard) else b""
@@ -174,8 +176,10 @@ class StreamProducer(StreamingProducer):
         order, columns = self._schedule.order, self._schemas.columns
         assert columns is not None
         if order.shuffle:
-            return await self._threads.run(ShuffledRowsBlock, order, step, window, tables, columns)
-        arguments = self._schedule, step, window, 0, tables[0], columns
+            return await self._threads.run(
+                ShuffledRowsBlock, order, step, window, tables, columns, columns.batches
+            )
+        arguments = self._schedule, step, window, 0, tables[0], columns, columns.batches
         if len(window.owed) == window.slices[0].rows:
             return _StreamRowsBlock(*arguments)
         return await self._threads.run(_StreamRowsBlock, *arguments)
