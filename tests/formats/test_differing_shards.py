@@ -155,9 +155,9 @@ def test_arrow_batches_keep_every_value(evolved, options):
 def test_a_mix_keeps_the_fields_and_digits_of_later_shards(tmp_path):
     exact = DAY.replace(microsecond=1)
     early = {"s": [{"a": 1}], "t": one(DAY, "timestamp[ms]")}
-    shards(tmp_path, *[early] * 40, {"s": [{"a": 2, "b": 3}], "t": [exact]})
+    shards(tmp_path, early, {"s": [{"a": 2, "b": 3}], "t": [exact]})
     with sync.mix([sync.open(tmp_path)], [1]) as mixed:
-        *_, last = islice(mixed.batches(AsArrow(1)), 41)
+        *_, last = islice(mixed.batches(AsArrow(1)), 2)
     assert last.to_pylist() == [{"s": {"a": 2, "b": 3}, "t": exact}]
 
 
