@@ -35,13 +35,16 @@ class Channel:
     A block stays until a later one is asked for, so a `get` that was interrupted can be repeated.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, final: "Channel | None" = None) -> None:
+        """`final` is the channel that the user reads, if workers stand between it and this one."""
+        self._final = final
         self._blocks: deque[Block] = deque()
         self._sequence = self._put = self._reached = self._wake_at = 0
         self._arrival = Signal()
         self._room = Signal()
         self._first_epoch: int | None = None
-        self._epoch_reached = self._epoch_allowed = 0
+        self._epoch_reached = self._epoch_allowed = self._epoch_put = self._wake_in_epoch = 0
+        self._next_epoch = Signal()
         self.ended = False
         self.by_shard = False
         """Whether the consumer reads `by_shard`, so that no block may hold several shards."""
@@ -56,6 +59,7 @@ class Channel:
         self._sequence += _MOST_PARTS
         self._put += block.size + _BLOCK_COST
         block.sequence, block.bytes_so_far = self._sequence, self._put
+        self._epoch_put = block.step.group.epoch
         self._blocks.append(block)
         self._arrival.set()
 
@@ -74,13 +78,23 @@ class Channel:
         The producer may be two epochs ahead of the consumer, and one more for each finished one.
         """
         if self._first_epoch is None:
-            self._first_epoch = self._epoch_reached = epoch
-        return epoch <= max(self._epoch_allowed, 2 * self._epoch_reached - self._first_epoch + 2)
+            self._first_epoch = epoch
+        reached = max(self._first_epoch, (self._final or self)._epoch_reached)
+        return epoch <= max(self._epoch_allowed, 2 * reached - self._first_epoch + 2)
 
     async def wait_to_read(self, epoch: int) -> None:
-        """For a producer with nothing else to do: wait for the consumer, and allow the epoch."""
-        if not self.may_read(epoch) and (room := self.room(0)) is not None:
-            await room.wait()
+        """For a producer with nothing else to do: wait until it may read this epoch.
+
+        A state can leave out epochs, so it also may once the user is in the last one that was put.
+        """
+        final = self._final or self
+        while True:
+            final._wake_in_epoch = (reached := final._epoch_reached) + 1
+            final._next_epoch = Signal()
+            if self.may_read(epoch) or reached >= self._epoch_put:
+                break
+            if reached == final._epoch_reached:
+                await final._next_epoch.wait()
         self._epoch_allowed = epoch
 
     async def wait_to_retry(
@@ -126,6 +140,8 @@ class Channel:
         block = blocks[0]
         self._reached = max(self._reached, block.bytes_so_far)
         self._epoch_reached = block.step.group.epoch
+        if self._epoch_reached >= self._wake_in_epoch:
+            self._next_epoch.set()
         if self._reached >= self._wake_at:
             self._room.set()
         return block

@@ -61,7 +61,7 @@ class Pipeline(Provider):
         self._pool = make_pool(settings, self._functions)
         self._channel = Channel()
         """The consumer's. With workers, the producer fills another, for the dispatcher."""
-        self._produced = self._channel if self._pool is None else Channel()
+        self._produced = self._channel if self._pool is None else Channel(self._channel)
         self._keeps_positions = False
         self._opened, self._plan_chosen = Signal(), Signal()
         self._failure: Exception | None = None

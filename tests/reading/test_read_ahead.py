@@ -115,7 +115,7 @@ async def test_an_outage_after_a_wait_that_was_given_up_is_no_error():
         assert await anext(reader) == "a"
 
 
-@pytest.mark.parametrize("options", [{}, {"shuffle": True}])
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"workers": 3}])
 @pytest.mark.parametrize("data", ["text", "gzip", "row groups"])
 async def test_an_endless_reader_that_pauses_fetches_few_epochs(data, options):
     source = Memory(DATA[data][0])

@@ -329,3 +329,21 @@ def test_lines_that_processes_split_keep_their_places(tmp_path, shard_rows, on_e
         usual = history(sync.open(tmp_path, **options))
         assert len(usual) > 500
         assert history(sync.open(tmp_path, **options, workers=2, pool="process")) == usual
+
+
+@pytest.mark.parametrize("starts_early", [False, True])
+def test_a_thread_that_outlives_the_main_one_is_told_why_it_has_no_workers(folder, starts_early):
+    script = f"""
+        import sys, threading, aioshard
+        reader = aioshard.sync.open(sys.argv[1], pool="process", epochs=None)
+        def read_on():
+            threading.main_thread().join()
+            try:
+                list(reader)
+            except RuntimeError as error:
+                print(error)
+        if {starts_early}:
+            next(reader)
+        threading.Thread(target=read_on).start()
+    """
+    assert "main thread" in run_python(script, folder / "jsonl")

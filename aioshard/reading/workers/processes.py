@@ -68,7 +68,10 @@ class ProcessPool:
         result.set_running_or_notify_cancel()
         self._unfinished.add(result)
         result.add_done_callback(self._unfinished.discard)
-        self._sender.submit(self._send, functions, job, result)
+        try:
+            self._sender.submit(self._send, functions, job, result)
+        except RuntimeError as error:  # The pool has been stopped.
+            result.set_result(self._failure(error, job))
         return result
 
     async def aclose(self) -> None:
@@ -78,9 +81,9 @@ class ProcessPool:
 
     def stop(self) -> None:
         """End the workers, at once if any is at work."""
-        self._sender.shutdown()
+        self._is_stopped = True
+        self._sender.shutdown(cancel_futures=False)  # Each job must get its result.
         with self._lock:
-            self._is_stopped = True
             if (executor := self._executor) is not None:
                 executor.shutdown(kill_workers=bool(self._unfinished))
                 shutil.rmtree(self._folder, ignore_errors=True)
@@ -111,7 +114,7 @@ class ProcessPool:
             keys = id(functions.where), id(functions.transform)
             future = executor.submit(child.run, *keys, path, sent)
         except Exception as error:
-            result.set_result(_failure(error, job))
+            result.set_result(self._failure(error, job))
         else:
             future.add_done_callback(partial(self._receive, job, path, result))
 
@@ -126,7 +129,20 @@ class ProcessPool:
             self._free_files.append(path)
             result.set_result(_load(data))
         except BaseException as error:
-            result.set_result(_failure(error, job))
+            result.set_result(self._failure(error, job))
+
+    def _failure(self, cause: BaseException, job: Job) -> Result:
+        if self._is_stopped or not threading.main_thread().is_alive():
+            reason = "worker processes end with the main thread; have it join the thread that reads"
+        elif isinstance(cause, loky.BrokenProcessPool):
+            reason = (
+                "a worker process died: it crashed, or was killed, perhaps for lack of memory. "
+                "state_dict() is right, so reading can resume from it"
+            )
+        else:
+            return failed(cause, len(job.parts))
+        (error := RuntimeError(reason)).__cause__ = cause
+        return failed(error, len(job.parts))
 
 
 @contextmanager
@@ -143,17 +159,6 @@ def _load(data: bytes) -> Result:
         return result._replace(size=max(result.size, len(data)))
     except Exception as error:
         raise TypeError(f"a record from a worker process cannot be unpickled: {error}") from error
-
-
-def _failure(error: BaseException, job: Job) -> Result:
-    if isinstance(error, loky.BrokenProcessPool):
-        cause = error
-        error = RuntimeError(
-            "a worker process died: it crashed, or was killed, perhaps for lack of memory. "
-            "state_dict() is right, so reading can resume from it"
-        )
-        error.__cause__ = cause
-    return failed(error, len(job.parts))
 
 
 def _start_processes(executor: loky.ProcessPoolExecutor) -> None:
