@@ -92,7 +92,7 @@ class ProcessPool:
 
     def _started(self) -> loky.ProcessPoolExecutor:
         with self._lock:
-            if self._is_stopped:
+            if self._is_stopped or not threading.main_thread().is_alive():
                 raise RuntimeError("the worker processes have been stopped")
             if self._executor is None:
                 place = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else None
