@@ -53,7 +53,7 @@ release-check: .venv/installed
 	touch $@
 
 .venv/installed-bench: .venv/installed
-	$(BIN)/python $(INSTALL) --group bench
+	$(BIN)/python $(INSTALL) --group bench --group engines
 	touch $@
 
 .venv/installed-stores: .venv/installed

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -58,7 +59,7 @@ class ReaderFeed(Feed[Any], ABC):
 
     @abstractmethod
     async def in_view(self, view: View) -> "ReaderFeed":
-        """A feed at the same position. It shows records, not Arrow, unless the data is columnar."""
+        """A feed at the same position. It shows records if the reader cannot give Arrow."""
 
     @abstractmethod
     async def peek_ready(self) -> list[Any]:
@@ -66,11 +67,15 @@ class ReaderFeed(Feed[Any], ABC):
 
     @abstractmethod
     def schemas(self) -> list[Any]:
-        """Those of the columnar shards that the records come from."""
+        """Those of the readers that the records come from, where they have one."""
 
     @abstractmethod
-    async def count_row_group(self) -> int:
-        """In the view "arrow", how many rows are left of the next row group."""
+    def fixed_schema(self) -> Any:
+        """The schema that `schema=` has given to all records of a row format, or `None`."""
+
+    @abstractmethod
+    async def count_row_group(self, otherwise: int) -> int:
+        """In the view "arrow", the rows left of the next row group, or up to `otherwise`."""
 
     @abstractmethod
     def take_tables(self, n: int) -> list[Any]:
@@ -81,7 +86,8 @@ class ReaderFeed(Feed[Any], ABC):
 class AsArrow:
     """A batch strategy that gives each batch as a `pyarrow.RecordBatch`.
 
-    Rows of a columnar file never become Python objects. Other records must be dicts or lists.
+    Rows of columnar files, CSV, TSV and JSON Lines need not become Python objects. Other records
+    must be dicts or lists.
 
     Options:
         n=None: The rows in a batch. By default a row group or blocklet, or else 4,096 records.
@@ -103,16 +109,40 @@ class AsArrow:
         check_installed()
 
     async def __call__(self, feed: Feed[Any], /) -> AsyncGenerator[Any, None]:
-        from aioshard.formats.columnar.batches import Converter, joined
+        from aioshard.formats.columnar.batches import Converter, Rows, joined, records_of
+        from aioshard.formats.columnar.fixed import typed_table
 
         own = await feed.in_view("arrow") if isinstance(feed, ReaderFeed) else None
-        if own is not None and own.view == "arrow":
-            while count := await (own.count(self.n) if self.n else own.count_row_group()):
-                yield joined(own.take_tables(count))
-        else:
-            convert = Converter(own.schemas() if own else ())
-            while count := await feed.count(self.n or _ROWS_WITHOUT_GROUPS):
-                yield convert(feed.take(count))
+        convert, n = Converter(own.schemas() if own else ()), self.n or _ROWS_WITHOUT_GROUPS
+        if own is None or own.view != "arrow":
+            fixed = own.fixed_schema() if own else None
+            while count := await feed.count(n):
+                records = feed.take(count)
+                yield convert(records) if fixed is None else joined([typed_table(records, fixed)])
+            return
+        while count := await (own.count(n) if self.n else own.count_row_group(n)):
+            if not isinstance((parts := own.take_tables(count))[0], Rows):
+                yield joined(parts)
+            elif (batch := convert.join(parts)) is not None:
+                yield batch
+            else:
+                yield convert(records_of(parts))
+
+
+class WithOneSchema:
+    """The batches of an `AsArrow`, all with one schema, for `sync.Reader.arrow`."""
+
+    def __init__(self, batches: AsArrow) -> None:
+        from aioshard.formats.columnar.fixed import FirstSchema
+
+        self._batches = batches
+        self._first = FirstSchema()
+
+    async def __call__(self, feed: Feed[Any], /) -> AsyncGenerator[Any, None]:
+        assert isinstance(feed, ReaderFeed)
+        async with aclosing(self._batches(feed)) as batches:
+            async for batch in batches:
+                yield self._first(batch, feed.schemas())
 
 
 @public

@@ -171,6 +171,8 @@ def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
         partitions="auto": Which `key=value` folders become columns. "auto" gives those that
             `columns` names, and for columnar formats all below the folder that was opened. `True`
             gives all in the path, and `False` none.
+        schema=None: A `pyarrow.Schema` fixes the columns' names and types: a missing one is null,
+            and a value that does not fit is corrupt. "infer" takes them from the data.
         where=None: A plain function of a record. Only the records that it accepts are given.
         transform=None: A plain function that is applied to each record, after `where`. It may
             return `aioshard.SKIP` to drop the record.

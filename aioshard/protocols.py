@@ -185,6 +185,8 @@ class SplitContext:
     shard: Shard
     max_record: int
     _skip: Callable[[CorruptError], None] | None = field(default=None, repr=False)
+    _for_arrow: Callable[[], bool] = field(default=bool, repr=False, compare=False)
+    """Whether blocks now go whole to `Format.decode_arrow`, which prefers them large."""
 
     def corrupt(self, reason: str, offset: int | None = None) -> None:
         """Raise `CorruptError`, or count a skip and return if the reader skips bad records."""

@@ -34,6 +34,7 @@ class Format(ABC, Generic[T]):
     - `is_text`: zip files and the like are refused, and a byte order mark is no part of a row.
     - `line_records`: which lines are records, if each frame is one line with its LF. Tables
       then check rows without a parser.
+    - `has_types`: false if every value is text, which `schema=` may then read as a number.
     - `has_offsets`: false if `Frames.starts` only add up the frames' sizes.
 
     A `head` is the first bytes of a decompressed shard.
@@ -44,6 +45,7 @@ class Format(ABC, Generic[T]):
     index_kinds: tuple[IndexKind, ...] = ()
     is_text = False
     line_records: Literal["all", "non-blank"] | None = None
+    has_types = True
     has_offsets = True
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -70,6 +72,18 @@ class Format(ABC, Generic[T]):
     def decode_frames(self, frames: list[Any]) -> list[T]:
         """One record for each frame, after shuffling. A `ValueError` marks a corrupt one."""
         return frames
+
+    def decode_arrow(self, frames: Frames, schema: Any, *, drops_others: bool) -> Any:
+        """A `pyarrow.Table` of the frames' records, made without them, or `None` to decode them.
+
+        It must have a row for each frame, with the values that `frames.decode` gives. So give
+        `None` if a frame may be corrupt, or in any doubt. Several threads may call it at once.
+
+        `schema` has the types that the values are expected to have, for a parser that needs
+        them. It may be empty. With `drops_others`, columns and struct fields that it lacks may
+        be left out. A list's columns are named `f0`, `f1` and so on.
+        """
+        return None
 
     def make_encoder(self, url: str, check_head: CheckHead) -> Encoder | None:
         """An encoder for one writer, whose first shard is `url`. `None` if there can be none.

@@ -25,7 +25,7 @@ from aioshard.formats.csv_head import (
 from aioshard.formats.csv_rows import RowDecoder, RowParser, position_name
 from aioshard.formats.encoder import CheckHead, Encoder, UnwritableError, expect
 from aioshard.formats.encodings import TextEncoder, TextFormat
-from aioshard.formats.frames import Extent, Parser
+from aioshard.formats.frames import Extent, Frames, Parser
 from aioshard.formats.headers import AssumedHeader
 from aioshard.protocols import SplitContext
 from aioshard.urls import base_name
@@ -65,6 +65,7 @@ class Csv(TextFormat[dict[str, str]]):
     name = "csv"
     suffixes = (".csv",)
     columns_by = "name"
+    has_types = False
 
     delimiter: str | None = None
     header: bool | None = None
@@ -134,6 +135,9 @@ class Csv(TextFormat[dict[str, str]]):
             )
 
         return self._charset.parser(context, head, extent, make)
+
+    def decode_arrow(self, frames: Frames, schema: Any, *, drops_others: bool) -> Any:
+        return frames.decode.table(frames) if type(frames.decode) is RowDecoder else None
 
     def make_encoder(self, url: str, check_head: CheckHead) -> Encoder:
         return CsvEncoder(self, url, check_head)

@@ -2,11 +2,12 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, compress
 from operator import itemgetter, not_
+from typing import Any
 
 from aioshard.errors import CorruptError
 from aioshard.formats.csv_dialect import LONG_FIELD, LONG_ROW, UNCLOSED, Dialect, OpenRow
@@ -73,6 +74,17 @@ class RowDecoder:
         except csv.Error:
             return list(map(self._irregular_record, map(self.dialect.fields, rows)))
 
+    def table(self, frames: Frames) -> Any:
+        """The same rows as a `pyarrow.Table`, or `None` if they need this class's own care."""
+        from aioshard.formats.native import is_plain_csv, read_csv
+
+        data = frames.joined()
+        if self.width != len(self.names):
+            return None
+        if not isinstance(frames, _PlainRows) and not is_plain_csv(data, self.dialect):
+            return None
+        return read_csv(data, self.encoding, self.dialect, self.names)
+
     def _fields(self, rows: list[str]) -> Iterator[list[str]]:
         """Split rows into fields. Three ways give the same; a sample shows the fastest."""
         dialect, sample = self.dialect, rows[:32]
@@ -125,6 +137,35 @@ class _CsvFrames(Frames):
         return self.preamble, b""
 
 
+class _PlainRows(_CsvFrames):
+    """Whole rows that are quoted in the plain way. They are split apart only when asked for."""
+
+    __slots__ = ("_data", "_empty", "_is_split", "_split")
+
+    def __init__(
+        self, data: bytes, start: int, decoder: RowDecoder, empty: re.Pattern[bytes]
+    ) -> None:
+        super().__init__([], [start], start + len(data), decode=decoder)
+        self._data, self._empty, self._split = data, empty, decoder.dialect.rows
+        self._is_split = False
+
+    def frames(self) -> list[bytes]:
+        if not self._is_split:
+            rows, _ = self._split(self._data)
+            starts = accumulate(map(len, rows), initial=self.end - self.size)
+            kept = list(map(not_, map(self._empty.fullmatch, rows)))
+            self._frames, self._starts = list(compress(rows, kept)), list(compress(starts, kept))
+            self._is_split = True
+        return self._frames
+
+    def starts(self) -> Sequence[int]:
+        self.frames()
+        return self._starts
+
+    def joined(self) -> bytes:
+        return self._data
+
+
 class RowParser(Parser):
     """Skips `skip` bytes of titles and header. A `MultiRecord` payload starts with `preamble`."""
 
@@ -153,6 +194,11 @@ class RowParser(Parser):
     def feed(self, data: bytes) -> Iterator[Frames]:
         start = min(self._skip, len(data))
         self._skip -= start
+        if self._context._for_arrow() and (plain := self._plain_rows(data, start)):
+            start += plain.size - self._held_size
+            self._offset, self._held, self._held_size = plain.end, [], 0
+            self._open = _BETWEEN_ROWS
+            yield plain
         for low in range(start, len(data), BLOCK_SIZE):
             yield from self._frames(self._whole_rows(data[low : low + BLOCK_SIZE]))
             if self._held_size > self._context.max_record + len(b"\r"):
@@ -164,6 +210,20 @@ class RowParser(Parser):
             raise CorruptError(UNCLOSED, url=self._context.shard.url, offset=self._offset)
         if self._held:
             yield from self._frames([b"".join(self._held)])
+
+    def _plain_rows(self, data: bytes, start: int) -> Frames | None:
+        """The rows that `data` completes, if their end can be found without finding each."""
+        from aioshard.formats.native import plain_rows_end
+
+        lines = memoryview(data)[start : data.rfind(b"\n") + 1]
+        if self._held_size > len(lines) or self._held_size + len(lines) > self._context.max_record:
+            return None
+        text = b"".join([*self._held, lines])
+        if (end := plain_rows_end(text, self._dialect)) <= self._held_size:
+            return None
+        block = _PlainRows(text[:end], self._offset, self._decoder, self._empty)
+        block.preamble = self._preamble
+        return block
 
     def _whole_rows(self, data: bytes) -> list[bytes]:
         """The rows that `data` completes. A long open row is not scanned again: see `OpenRow`."""

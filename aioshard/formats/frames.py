@@ -10,6 +10,7 @@ from aioshard.errors import AioshardError, CorruptError, LimitError
 from aioshard.protocols import SplitContext
 
 BLOCK_SIZE = 256 * KIB  # This many bytes of even the shortest records parse in a few milliseconds.
+ARROW_BLOCK_SIZE = 1024 * KIB  # Enough to make a native parser's call on a thread worthwhile.
 
 Decode = Callable[[list[Any]], list[Any]]
 """Gives one record for each frame. A `ValueError` says that one of the frames is corrupt."""
@@ -69,6 +70,10 @@ class Frames:
     def _to_split(self) -> Unsplit | None:
         """For worker processes, if `frames` has yet to split them."""
         return None
+
+    def joined(self) -> bytes:
+        """The frames' bytes, end to end. Blank lines may remain between those of text."""
+        return b"".join(self.frames())
 
     def unframed(self, index: int) -> bytes:
         """A record's undecoded bytes without lengths or checksums, for `SingleRecord`."""

@@ -10,7 +10,7 @@ import msgspec
 
 from aioshard.formats.encoder import CheckHead, Encoder, UnwritableError, same
 from aioshard.formats.encodings import TextEncoder
-from aioshard.formats.frames import Extent, Parser
+from aioshard.formats.frames import Extent, Frames, Parser
 from aioshard.formats.suffixes import suffixes_of
 from aioshard.formats.text import LineFormat, lone_cr_problem
 from aioshard.protocols import SplitContext
@@ -36,6 +36,13 @@ class Jsonl(LineFormat[Any]):
 
     def make_parser(self, context: SplitContext, head: bytes, extent: Extent) -> Parser:
         return self._line_parser(context, head, extent, _first_line_problem)
+
+    def decode_arrow(self, frames: Frames, schema: Any, *, drops_others: bool) -> Any:
+        from aioshard.formats.native import read_jsonl
+
+        if (encoding := self._encoding_of(frames, Jsonl.decode_frames)) is None:
+            return None
+        return read_jsonl(frames.joined(), encoding, schema, drops_others=drops_others)
 
     def make_encoder(self, url: str, check_head: CheckHead) -> Encoder:
         return _JsonlEncoder(self, url, check_head)

@@ -12,6 +12,7 @@ from typing import Any
 from aioshard.formats.base import Format
 from aioshard.formats.encoder import CheckHead, Encoder
 from aioshard.formats.frames import (
+    ARROW_BLOCK_SIZE,
     BLOCK_SIZE,
     Decode,
     Extent,
@@ -78,6 +79,12 @@ class Lines(Frames):
                 lines = list(compress(lines, kept))
             self._frames, self._unsplit = lines, None
         return self._frames
+
+    def joined(self) -> bytes:
+        if (unsplit := self._unsplit) is None:
+            return super().joined()
+        first, data, low, high = unsplit
+        return b"".join([first, memoryview(data)[low:high]])
 
     def starts(self) -> Sequence[int]:
         lines = self.frames()
@@ -161,6 +168,8 @@ class LineParser(Parser):
 
     def _block_size(self, data: bytes) -> int:
         """No line in a block this small needs measuring against `max_record`."""
+        if self._context._for_arrow():
+            return min(2 * ARROW_BLOCK_SIZE, self._context.max_record)
         long_lines = len(data) > BLOCK_SIZE and data.count(b"\n", 0, 2048) < 16
         return min(4 * BLOCK_SIZE if long_lines else BLOCK_SIZE, self._context.max_record)
 

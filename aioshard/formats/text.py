@@ -58,6 +58,13 @@ class LineFormat(TextFormat[T]):
 
         return self._charset.parser(context, head, extent, make)
 
+    def _encoding_of(self, frames: Frames, decode_frames: object) -> str | None:
+        """The frames' encoding, unless a subclass decodes them otherwise than this method does."""
+        decode = frames.decode
+        if isinstance(decode, partial) and getattr(decode.func, "__func__", None) is decode_frames:
+            return decode.keywords.get("encoding")
+        return None
+
     def _strings(self, frames: list[bytes], encoding: str | None) -> list[str]:
         encoding, errors = encoding or self._charset.encoding, self.errors
         try:
@@ -169,9 +176,16 @@ class Tsv(LineFormat[list[str]]):
     name = "tsv"
     suffixes = (".tsv",)
     columns_by = "position"
+    has_types = False
 
     def decode_frames(self, frames: list[bytes], encoding: str | None = None) -> list[list[str]]:
         return [line.split("\t") for line in self._strings(frames, encoding)]
+
+    def decode_arrow(self, frames: Frames, schema: Any, *, drops_others: bool) -> Any:
+        from aioshard.formats.native import read_tsv
+
+        encoding = self._encoding_of(frames, Tsv.decode_frames)
+        return None if encoding is None else read_tsv(frames.joined(), encoding)
 
     def make_encoder(self, url: str, check_head: CheckHead) -> Encoder:
         return _TsvEncoder(self, url, check_head)

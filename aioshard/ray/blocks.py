@@ -4,17 +4,20 @@ Ray runs a lost task again and skips as many blocks as it already has. So where 
 depend on the records alone, and never on timing.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from ray.data.block import BlockAccessor
 
 import aioshard
 from aioshard.arguments import MIB
-from aioshard.formats.columnar.batches import Converter
+from aioshard.batching import ReaderFeed
+from aioshard.formats.columnar.batches import Converter, Rows, records_of
+from aioshard.protocols import Feed
 
 _BLOCK_SIZE = 8 * MIB  # It bounds the records held as Python objects. Ray merges small blocks.
 _MOST_ROWS = 65_536
@@ -27,22 +30,52 @@ def blocks(reader: aioshard.sync.Reader[Any], *, transformed: bool) -> Iterator[
     if reader.schema is not None and not transformed:
         yield from map(pa.table, reader.batches(aioshard.AsArrow()))
         return
-    count, convert = 1, Converter()
-    while records := _take(reader, count):
-        block = _block(records, convert)
-        fitting = _BLOCK_SIZE * len(records) // max(1, block.nbytes)
-        count = max(1, min(fitting, count * _GROWTH, _MOST_ROWS))
-        yield block
+    yield from reader.batches(_Blocks())
 
 
-def _take(reader: aioshard.sync.Reader[Any], count: int) -> list[Any]:
-    """Take `count` records, and more while all are empty, since a block needs a column."""
-    records: list[Any] = []
-    while more := next(reader.batches(max(count, len(records))), None):
-        records += more
-        if len(records) >= _MOST_ROWS or not all(map(_is_empty, more)):
-            break
-    return records
+class _Blocks:
+    """The batch strategy for records without a schema. It uses a native parser's tables."""
+
+    def __init__(self) -> None:
+        self._count, self._convert = 1, Converter()
+
+    async def __call__(self, feed: Feed[Any], /) -> AsyncGenerator[pa.Table, None]:
+        assert isinstance(feed, ReaderFeed)
+        feed = await feed.in_view("arrow")
+        while parts := await _take(feed, self._count):
+            if (batch := self._convert.join(parts)) is not None:
+                block = pa.table(batch)
+            else:
+                records = more = records_of(parts)
+                # A block needs a column, so it grows while all of its records are empty.
+                while more and len(records) < _MOST_ROWS and all(map(_is_empty, more)):
+                    more = records_of(await _take(feed, max(self._count, len(records))))
+                    records = records + more
+                block = _block(records, self._convert)
+            size = sum(_size(chunk) for column in block.columns for chunk in column.chunks)
+            fitting = _BLOCK_SIZE * len(block) // max(1, size)
+            self._count = max(1, min(fitting, self._count * _GROWTH, _MOST_ROWS))
+            yield block
+
+
+async def _take(feed: ReaderFeed, most: int) -> list[Rows]:
+    if not (count := await feed.count(most)):
+        return []
+    if feed.view == "arrow":
+        return feed.take_tables(count)
+    records = feed.take(count)
+    return [Rows(None, lambda low, high: records[low:high], 0, count)]
+
+
+def _size(array: pa.Array) -> int:
+    """Its bytes, by its values alone. `nbytes` also depends on how a parser's blocks fell."""
+    if pa.types.is_struct(array.type):
+        return sum(map(_size, array.flatten()))
+    if pa.types.is_list(array.type):
+        return 4 * len(array) + _size(array.flatten())
+    if pa.types.is_string(array.type):
+        return 4 * len(array) + int(pc.sum(pc.binary_length(array)).as_py() or 0)
+    return 8 * len(array) if pa.types.is_primitive(array.type) else int(array.nbytes)
 
 
 def _is_empty(record: object) -> bool:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from aioshard.batching import Undecoded, View
-from aioshard.formats.frames import Decode, Unsplit
+from aioshard.formats.frames import Decode, Frames, Unsplit
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Step
 from aioshard.reading.records import Encoded, Outcome
+from aioshard.runtime.signals import Signal
 from aioshard.shard import Position
 
 
@@ -24,6 +25,8 @@ class Block:
         "decode",
         "ends_step",
         "fault",
+        "parsed_table",
+        "parsing",
         "sequence",
         "size",
         "step",
@@ -38,6 +41,10 @@ class Block:
         """Decodes any of the frames together. `None` if they differ in kind, or one is damaged."""
         self.sequence = self.bytes_so_far = 0
         """Set by the channel: its place there, and the bytes that were put up to its end."""
+        self.parsing: Signal | None = None
+        """If a thread parses its frames to Arrow: set when that has ended."""
+        self.parsed_table: Any = None
+        """What that thread made of `all_frames`, unless they must be decoded."""
 
     def count(self) -> int:
         return 0
@@ -60,6 +67,15 @@ class Block:
         """These frames with their decoders. To be pickled, they must refer to nothing large."""
         decode = self.decode or [self.decoder(index) for index in range(low, high)]
         return Encoded(self.frames(low, high), decode)
+
+    def all_frames(self) -> Frames:
+        """For parsing on another thread. It may have frames that this rank does not deliver."""
+        assert self.decode is not None
+        return Frames(self.frames(0, self.count()), (), 0, decode=self.decode)
+
+    def parsed_rows(self, low: int, high: int) -> Any:
+        """These frames' rows of `parsed_table`."""
+        return self.parsed_table.slice(low, high - low)
 
     def position(self, index: int) -> Position:
         raise IndexError(index)

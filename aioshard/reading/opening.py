@@ -1,8 +1,8 @@
 """From a spec and its options to a producer: list the shards, find their format, make the plan."""
 
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from aioshard.errors import AccessError, AioshardError, NotFoundError, SpecError, UnavailableError
 from aioshard.fetch import Fetcher
@@ -38,6 +38,9 @@ from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Shard
 from aioshard.specs.describing import describe_spec
 from aioshard.specs.manifest import Spec
+
+if TYPE_CHECKING:
+    from aioshard.formats.columnar.parsed import ArrowDecoder
 
 
 def open_pipeline(resources: Resources, spec: Spec, options: ReadOptions) -> Pipeline:
@@ -81,7 +84,10 @@ async def _open_shards(context: Context, fetcher: Fetcher, shards: list[Shard]) 
 
 
 def _check_format(format: Format[Any], settings: Settings) -> None:
-    chooser(format, settings.columns)
+    if settings.schema is not None and format.columns_by is None:
+        raise ValueError(f"schema needs columns, and the format {format.name} has none")
+    if settings.schema is None or format.columns_by != "position":  # A schema names its columns.
+        chooser(format, settings.columns)
     by_position = any(isinstance(column, int) for column in settings.columns or ())
     if settings.partitions is True and (by_position or format.columns_by in (None, "position")):
         raise ValueError(f"partitions=True needs named columns, and {format.name} has none here")
@@ -148,11 +154,36 @@ async def _open_streaming(
 ) -> Producer:
     settings = context.settings
     heads, headers = _heads(context, fetcher, format), None
-    option, named = settings.partitions, settings.named_columns
+    option, named = settings.partitions, [*settings.named_columns, *settings.schema_names]
     partitions = await per_shard_work(context.resources, shards, Partitions, option, named, False)
     if type(format).column_names is not Format.column_names:
         headers = Headers(format, settings, shards, partitions.types, heads, context.tasks)
-    pieces = PieceReader(format, settings, heads, headers, partitions, context.skip)
+    fixed = None
+    if settings.schema is not None:
+        threads = context.resources.threads.decoding
+        await threads.run(import_module, "aioshard.reading.produce.schemas")
+        from aioshard.reading.produce.schemas import fix_schema
+
+        fixed = await fix_schema(format, settings, shards, partitions, heads, threads)
+    select = None if fixed else chooser(format, settings.columns)
+
+    @cache
+    def arrow_decoder() -> "ArrowDecoder":
+        from aioshard.formats.columnar.parsed import ArrowDecoder
+
+        return ArrowDecoder(format, fixed, settings.columns, select)
+
+    is_native = type(format).decode_arrow is not Format.decode_arrow
+    # A window's frames are not kept, so records and Arrow rows could not be taken in turn.
+    needs_records = settings.where or settings.transform or settings.order.shuffle
+    gives_arrow = (is_native or fixed is not None) and not needs_records
+
+    def parsing_ahead() -> "ArrowDecoder | None":
+        return arrow_decoder() if is_native and gives_arrow and context.view() == "arrow" else None
+
+    pieces = PieceReader(
+        format, settings, heads, headers, partitions, context.skip, fixed, parsing_ahead
+    )
 
     async def run(plan: Plan) -> None:
         kind = ShuffledProducer if settings.order.shuffle else OrderedProducer
@@ -163,9 +194,17 @@ async def _open_streaming(
     plans = await per_shard_work(
         context.resources, shards, plan_reading, context, format, pieces.divisibility, {}
     )
-    select = chooser(format, settings.columns)
     unchecked = settings.columns if format.columns_by == "name" and headers is None else None
-    return Producer(shards, *plans, run, select, unchecked_columns=unchecked or ())
+    return Producer(
+        shards,
+        *plans,
+        run,
+        select,
+        unchecked_columns=unchecked or (),
+        schema=lambda: None if fixed is None else fixed.schema,
+        declared_columns=headers.first_names if headers else tuple,
+        arrow_decoder=arrow_decoder if gives_arrow else None,
+    )
 
 
 async def _open_columnar(

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
@@ -9,6 +10,7 @@ from typing import Any, Literal, TypedDict
 from aioshard.arguments import Size, byte_size, one_of, whole_number
 from aioshard.errors import CorruptError, SpecError
 from aioshard.formats.base import Format
+from aioshard.formats.columnar.base import check_installed
 from aioshard.formats.compression import CODECS
 from aioshard.formats.partitions import PartitionsOption
 from aioshard.formats.registry import check_format
@@ -26,6 +28,7 @@ class ReadOptions(TypedDict, total=False):
     compression: str | None
     columns: Sequence[Column] | None
     partitions: bool | Literal["auto"]
+    schema: Any
     where: Callable[[Any], object] | None
     transform: Callable[[Any], Any] | None
     positions: bool
@@ -53,6 +56,8 @@ class Settings:
     compression: str | None
     columns: tuple[Column, ...] | None
     partitions: PartitionsOption
+    schema: Any
+    """`None`, "infer" or a `pyarrow.Schema`."""
     where: Callable[[Any], object] | None
     transform: Callable[[Any], Any] | None
     positions: bool
@@ -73,6 +78,11 @@ class Settings:
         """The columns that the options name. A partition folder of such a name becomes a column."""
         return [column for column in self.columns or () if isinstance(column, str)]
 
+    @property
+    def schema_names(self) -> list[str]:
+        """The columns of a given schema, which no shard need have."""
+        return list(getattr(self.schema, "names", ()))
+
 
 def check_options(options: ReadOptions) -> Settings:
     for name in options.keys() - ReadOptions.__annotations__.keys():
@@ -91,6 +101,7 @@ def check_options(options: ReadOptions) -> Settings:
         compression=_compression(options.get("compression", "auto")),
         columns=_columns(options.get("columns")),
         partitions=_partitions(options.get("partitions", "auto")),
+        schema=_schema(options.get("schema")),
         where=options.get("where"),
         transform=options.get("transform"),
         positions=_flag("positions", options.get("positions", False)),
@@ -137,6 +148,19 @@ def _flag(name: str, value: object) -> bool:
 def _partitions(value: object) -> PartitionsOption:
     one_of("partitions", value, ("auto", True, False))
     return "auto" if value == "auto" else bool(value)
+
+
+def _schema(value: Any) -> Any:
+    if isinstance(value, str):
+        one_of("schema", value, ("infer",))
+        check_installed()
+    elif value is not None:
+        pyarrow = sys.modules.get("pyarrow")  # Whoever has a schema has imported it.
+        if pyarrow is None or not isinstance(value, pyarrow.Schema):
+            raise TypeError(f"schema must be a pyarrow.Schema or 'infer', not {value!r}")
+        if not value.names or len(set(value.names)) < len(value.names):
+            raise ValueError(f"schema needs at least one name, and none twice: {value.names}")
+    return value
 
 
 def _compression(value: str | None) -> str | None:

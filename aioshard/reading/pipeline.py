@@ -1,13 +1,14 @@
 """One reader's producer, channel and receiver, under one scope."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 from aioshard.batching import View
 from aioshard.errors import UnavailableError
 from aioshard.fetch import Counters
+from aioshard.formats.selection import matching
 from aioshard.plan.progress import Progress
 from aioshard.plan.schedule import Step
 from aioshard.plan.state import State
@@ -83,10 +84,24 @@ class Pipeline(Provider):
 
     @property
     def gives_arrow(self) -> bool:
-        return self._is_columnar and self._settings.transform is None
+        if self._is_columnar:
+            return self._settings.transform is None
+        return self.is_open and self._producer.arrow_decoder is not None
+
+    @property
+    def has_row_groups(self) -> bool:
+        return self._is_columnar
+
+    @property
+    def fixed_schema(self) -> Any:
+        return None if self._is_columnar or self._settings.transform else self.schema
+
+    def declared_columns(self) -> Sequence[str]:
+        names, columns = self._producer.declared_columns(), self._settings.columns
+        return () if self._settings.transform else matching(columns, names) if columns else names
 
     def schemas(self) -> list[Any]:
-        return [self.schema] if self.gives_arrow and self.schema is not None else []
+        return [self.schema] if self._settings.transform is None and self.schema is not None else []
 
     def check_view(self, view: View) -> None:
         given = self._settings
@@ -100,6 +115,8 @@ class Pipeline(Provider):
                 "a payload is bytes as one shard stores them, so it cannot go with shuffle, "
                 "columns, where or transform"
             )
+        elif given.schema is not None:
+            raise ValueError("a payload is bytes as one shard stores them, so it has no schema")
         elif given.partitions is True:
             raise ValueError("a payload is bytes as one shard stores them, so it has no partitions")
         elif self._is_columnar:
@@ -113,6 +130,10 @@ class Pipeline(Provider):
 
     def keep_positions(self) -> None:
         self._keeps_positions = True
+
+    def expect_arrow(self) -> None:
+        if not self.is_open:
+            self._channel.view = "arrow"
 
     def start(self) -> Signal | None:
         if self._receiver is not None:
@@ -218,7 +239,14 @@ class Pipeline(Provider):
     async def _open(self) -> None:
         settings, resources, channel = self._settings, self._resources, self._channel
         context = Context(
-            settings, self.saved, resources, self.tasks, self._counters, self._produced, self._skip
+            settings,
+            self.saved,
+            resources,
+            self.tasks,
+            self._counters,
+            self._produced,
+            self._skip,
+            lambda: channel.view,
         )
         while True:
             try:
@@ -233,7 +261,9 @@ class Pipeline(Provider):
             )
             self.tasks.spawn(self._fill(channel, dispatcher.run))
         self._column_check = ColumnCheck(producer.unchecked_columns)
-        decoder = Decoder(functions, settings.positions, self._skip, self._column_check)
+        decoder = Decoder(
+            functions, settings.positions, self._skip, self._column_check, producer.arrow_decoder
+        )
         threads = resources.threads.functions
         receiver = Receiver(channel, decoder, self._dump, producer.plan.schedule, threads)
         self.scopes[0].exits.push_async_callback(receiver.stop, wait=resources.is_implicit)

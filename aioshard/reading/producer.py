@@ -2,8 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from aioshard.batching import View
 from aioshard.errors import CorruptError
 from aioshard.fetch import Counters
 from aioshard.plan.epochs import Epochs
@@ -14,6 +15,9 @@ from aioshard.reading.options import Column, Settings
 from aioshard.resources import Resources
 from aioshard.runtime.tasks import Tasks
 from aioshard.shard import Shard
+
+if TYPE_CHECKING:
+    from aioshard.formats.columnar.parsed import ArrowDecoder
 
 
 class Plan(NamedTuple):
@@ -36,6 +40,8 @@ class Context:
     channel: Channel
     skip: Callable[[CorruptError], None] | None
     """Reports a corrupt record and returns. `None` if such a record is to be an error."""
+    view: Callable[[], View]
+    """Gives the view that the consumer last asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,3 +59,6 @@ class Producer:
     """The chosen names, if only the records can show whether they exist."""
     is_columnar: bool = False
     schema: Callable[[], Any] = lambda: None
+    declared_columns: Callable[[], Sequence[str]] = tuple
+    arrow_decoder: "Callable[[], ArrowDecoder] | None" = None
+    """For a row format that can be read in the view "arrow". The first call loads pyarrow."""

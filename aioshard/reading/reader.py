@@ -212,7 +212,7 @@ class Reader(Records[T]):
 
     @property
     def schema(self) -> Any:
-        """A `pyarrow.Schema` of the chosen columns if the format is columnar, or else `None`."""
+        """A `pyarrow.Schema` of the chosen columns. For a row format without `schema=`, `None`."""
         return self._state.schema()
 
     @property

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
+from aioshard.batching import AsArrow, WithOneSchema
 from aioshard.plan.state import State
 from aioshard.reading.consume.buffer import Buffer
 from aioshard.reading.consume.provider import Provider, Stats
@@ -12,7 +13,7 @@ from aioshard.reading.consume.state import ReaderState
 from aioshard.shard import Shard
 from aioshard.sync.loops import CLEANUP_SECONDS, after_fork, wait_until_closed
 from aioshard.sync.portal import Portal, run_here
-from aioshard.sync.records import BLOCKING, Lock, Records, forked_error
+from aioshard.sync.records import BLOCKING, Batches, Lock, Records, forked_error
 
 T = TypeVar("T")
 
@@ -77,7 +78,7 @@ class Reader(Records[T]):
 
     @property
     def schema(self) -> Any:
-        """A `pyarrow.Schema` of the chosen columns if the format is columnar, or else `None`."""
+        """A `pyarrow.Schema` of the chosen columns. For a row format without `schema=`, `None`."""
         self._open()
         return self._state.schema()
 
@@ -96,6 +97,33 @@ class Reader(Records[T]):
         """
         self._open()
         return self._state.state()
+
+    def arrow(self, batch_size: int | None = None) -> Any:
+        """The remaining records as a `pyarrow.RecordBatchReader`, for DuckDB, Polars or pandas.
+
+        Its batches are those of `AsArrow(batch_size)`, all with one schema. Without `schema=` that
+        is the first batch's, which this call waits for, and a later value or column that does not
+        fit is a `CorruptError`. Any thread may read from it.
+
+            rows = aioshard.sync.open("data/*.csv", schema="infer").arrow()
+            duckdb.sql("select sum(price) from rows")
+        """
+        strategy = AsArrow(batch_size)
+        self._state.provider.check_view("arrow")
+        import pyarrow as pa
+
+        from aioshard.formats.columnar.fixed import with_stored
+
+        self._state.provider.expect_arrow()
+        self._open()
+        provider, batches = self._state.provider, Batches(self, WithOneSchema(strategy))
+        if (schema := provider.fixed_schema) is not None:
+            return pa.RecordBatchReader.from_batches(schema, batches)
+        if (first := batches._peek()) is not None:
+            return pa.RecordBatchReader.from_batches(first.schema, batches)
+        declared = pa.schema(dict.fromkeys(provider.declared_columns(), pa.string()))
+        schema = with_stored(declared, provider.schemas())
+        return pa.RecordBatchReader.from_batches(schema, batches)
 
     def by_shard(self) -> Iterator[tuple[Shard, "ShardRecords[T]"]]:
         """Each shard with its records, in order. With ranks, each shard goes whole to one.

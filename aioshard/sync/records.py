@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import repeat, starmap
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Self, TypeVar, cast, overload
 
 from aioshard.batching import ByCount
 from aioshard.protocols import BatchStrategy
@@ -138,7 +138,9 @@ class Batches(Generic[T]):
         self._records = records
         self._strategy = strategy
         # Another party's strategy may await anything, so it runs on an event loop.
-        self._runs_here = strategy is one_by_one or type(strategy).__module__ == ByCount.__module__
+        self._runs_here = strategy is one_by_one or type(strategy).__module__.startswith(
+            "aioshard."
+        )
         self._size = plain_size(strategy)
         self._waiter = BLOCKING
         self._runner: StrategyRunner | None = None
@@ -154,6 +156,17 @@ class Batches(Generic[T]):
     ) -> Iterator[R]:
         """The results of a plain function of each batch, in order, from this many threads."""
         return _Mapped(Batches(self._records, self._strategy), function, Calls(concurrency, buffer))
+
+    def _peek(self) -> T | None:
+        """The next batch, which is not consumed, or `None` at the end."""
+
+        def peek(buffer: Buffer) -> T | None:
+            pending = self._batch_at(buffer.delivered)
+            if pending is None and buffer.fault is not None:
+                self._records._raise_end()
+            return None if pending is None else cast(T, pending.batch)
+
+        return self._records._exclusively(peek)
 
     def _next_batch(self, buffer: Buffer) -> T:
         if self._size and run_here(buffer.has_records(self._size, BLOCKING)):

@@ -166,7 +166,7 @@ def test_the_sync_api_matches_the_async_one(name):
         ours = {SYNC_NAMES.get(key, key): value for key, value in members(original).items()}
         ours.pop("__await__", None)
         theirs = members(twin)
-        assert theirs.keys() - ours.keys() <= {"__getitem__", "__iter__"}
+        assert theirs.keys() - ours.keys() <= {"__getitem__", "__iter__", "arrow"}
         pairs = {key: (value, theirs[key]) for key, value in ours.items()}
         if is_made_by_callers(original):
             pairs[name] = original.__init__, twin.__init__

@@ -177,6 +177,11 @@ def local_files(stage):
         shutil.copy(DATA / "tfrecord" / "examples-00000-of-00003.tfrecord", name)
 
 
+@scene("orders.csv")
+def orders(stage):
+    Path("orders.csv").write_text("id,day\n1,2024-02-29\n")
+
+
 @scene("corpus.zip")
 def archive(stage):
     need_package("fsspec")

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 ROWS_PER_SHARD, ROWS_PER_SET = 1000, 100_000  # Bounds, so that a number shows where its row lies.
+SCHEMA = pa.schema({"id": pa.int64(), "text": pa.string()})
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class DataSet:
 
     def _columnar(self, numbers):
         columns = {"id": list(numbers), "text": [self.text(number) for number in numbers]}
-        table = pa.table(columns, pa.schema({"id": pa.int64(), "text": pa.string()}))
+        table = pa.table(columns, SCHEMA)
         stored = io.BytesIO()
         if self.format == "parquet":
             pq.write_table(table, stored, self.group_size, compression="none", use_dictionary=False)

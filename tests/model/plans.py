@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import aioshard
-from tests.model.data import ROWS_PER_SET, DataSet, draw_data_set, row_of
+from tests.model.data import ROWS_PER_SET, SCHEMA, DataSet, draw_data_set, row_of
 
 RETRY = aioshard.Retry(attempts=2)  # Enough for a passing failure, and soon spent in an outage.
 
@@ -22,6 +22,8 @@ class Plan:
     drops_every: int | None
     """`where`, or `transform` with `SKIP`, drops the rows whose number this divides."""
     transforms: bool
+    schema: object
+    """For JSON and JSON Lines."""
     skips: bool
     shares_client: bool
     client: dict
@@ -44,7 +46,7 @@ class Plan:
     @property
     def allows_payloads(self):
         data = self.data[0]
-        is_decoded = self.drops_every or self.transforms or data.corrupt_every
+        is_decoded = self.drops_every or self.transforms or data.corrupt_every or self.schema
         return self.is_stored_order and not (is_decoded or data.index or data.is_columnar)
 
     @property
@@ -81,16 +83,18 @@ class Plan:
                 await api.call(api.enter, table)
                 readers.append(table.reader(**order))
             else:
-                readers.append(entry.open(data.spec, **order, **options | self._open_options()))
+                readers.append(entry.open(data.spec, **order, **options | self._open_options(data)))
         reader = api.module.mix(readers, state=state, **self.mix) if self.mix else readers[0]
         stack.push_async_callback(api.call, api.close, reader)
         return reader, client
 
-    def _open_options(self):
+    def _open_options(self, data):
         options = {
             "shuffle_buffer": self.shuffle_buffer,
             "on_error": "skip" if self.skips else "raise",
         }
+        if data.format in ("json", "jsonl"):
+            options["schema"] = self.schema
         if self.drops_every and self.transforms and self.order["seed"] % 2:
             options["transform"] = lambda r: (
                 _upper(r) if self.keeps(row_of(r)[0]) else aioshard.SKIP
@@ -143,6 +147,7 @@ def draw_plan(rng):
         skips=skips,
         shares_client=rng.random() < 0.5,
         client={"memory": rng.choice(["1MiB", "256MiB"]), "concurrency": rng.choice([None, 1, 3])},
+        schema=rng.choice([None, None, "infer", SCHEMA]),
     )
 
 

@@ -241,6 +241,25 @@ def test_columns_of_other_records(on_ray, tmp_path, name, data, rows):
     assert on_ray(rows_of, write(tmp_path, {name: data}), override_num_blocks=1) == rows
 
 
+def test_a_schema_holds_in_every_task(on_ray, tmp_path):
+    spec = write(tmp_path, {"a.csv": b"n,s\n1.5,007\n", "b.csv": b"n\n2\n"})
+    rows = on_ray(rows_of, spec, schema="infer", override_num_blocks=2)
+    assert repr(rows) == repr([{"n": 1.5, "s": "007"}, {"n": 2.0, "s": None}])
+
+
+def sizes_of_blocks(spec, **options):
+    from aioshard.ray.blocks import blocks
+
+    return [len(each) for each in blocks(aioshard.sync.open(spec, **options), transformed=False)]
+
+
+def test_the_native_parser_does_not_move_the_ends_of_blocks(on_ray, tmp_path):
+    records = [{"n": n or None, "s": "x" * (n % 4000)} for n in range(15_000)]
+    spec = write(tmp_path, {"a.jsonl": lines(map(json.dumps, records))})
+    sizes = on_ray(sizes_of_blocks, spec)
+    assert (sizes, sum(sizes)) == (on_ray(sizes_of_blocks, spec, where=bool), 15_000)
+
+
 def test_shuffled_epochs(on_ray, tmp_path):
     records = numbered(300)
     write(tmp_path, {f"{n}.txt": lines(records[n::3]) for n in range(3)})

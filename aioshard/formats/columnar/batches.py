@@ -1,10 +1,11 @@
 """Making one Arrow batch, of tables or of records."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from itertools import chain, zip_longest
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow as pa
 from aioshard.errors import CorruptError, LimitError
 from aioshard.formats.columnar.types import CastError, cast_table
 
+_SAMPLE = 256  # Records that usually show all of a table's columns and types.
 _LISTS = (list, tuple, set, np.ndarray)
 
 
@@ -25,6 +27,27 @@ def joined(tables: list[pa.Table]) -> pa.RecordBatch:
     if more:
         raise LimitError("a column of one Arrow batch holds at most 2 GiB; ask for fewer rows")
     return batch
+
+
+class Rows(NamedTuple):
+    """Rows of a row format that has no fixed schema, with their table if a parser made one."""
+
+    table: pa.Table | None
+    decode: Callable[[int, int], list[Any]]
+    first: int
+    num_rows: int
+
+    def slice(self, low: int, count: int) -> "Rows":
+        count = min(count, self.num_rows - low)
+        table = None if self.table is None else self.table.slice(low, count)
+        return Rows(table, self.decode, self.first + low, count)
+
+    def records(self) -> list[Any]:
+        return self.decode(self.first, self.first + self.num_rows)
+
+
+def records_of(parts: list[Rows]) -> list[Any]:
+    return [record for part in parts for record in part.records()]
 
 
 class Converter:
@@ -42,7 +65,7 @@ class Converter:
                 self._known[field.name] = None
 
     def __call__(self, records: list[Any]) -> pa.RecordBatch:
-        columns = _columns_of(records)
+        columns = columns_of(records)
         try:
             arrays = {name: self._array(name, values) for name, values in columns.items()}
             found = pa.schema([(name, array.type) for name, array in arrays.items()])
@@ -52,26 +75,56 @@ class Converter:
                     arrays[name] = pa.array(columns.get(name) or [None] * len(records), kind)
         except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
             raise CorruptError(
-                f"the records do not fit one Arrow schema: {error}; choose columns, or mend the "
-                "records with transform"
+                f"the records do not fit one Arrow schema: {error}; pass schema= or columns=, or "
+                "mend the records with transform"
             ) from error
         if not arrays:
             return pa.RecordBatch.from_struct_array(pa.array([{}] * len(records), pa.struct([])))
         return pa.record_batch([arrays[name] for name in self._schema.names], self._schema)
 
+    def join(self, parts: list[Rows]) -> pa.RecordBatch | None:
+        """What the parts' records would convert to, if their tables show it without them.
+
+        A table's types may come from rows outside the batch, so only records change the schema.
+        """
+        if (parsed := next((part for part in parts if part.table is not None), None)) is None:
+            return None
+        trial, tables = copy(self), []
+        with suppress(CorruptError, ValueError, pa.ArrowException):
+            for part in parts:
+                if (table := part.table) is None:
+                    records = part.records()
+                    columns_of(records[:1] + parsed.slice(0, 1).records())  # Dicts, or lists?
+                    table = pa.table(trial(records))
+                elif not trial._covers(table.schema):
+                    trial(part.slice(0, _SAMPLE).records())
+                    if not trial._covers(table.schema):
+                        return None
+                tables.append(table)
+            batch = joined([cast_table(table, trial._schema) for table in tables])
+            self._schema = trial._schema
+            return batch
+        return None
+
+    def _covers(self, other: pa.Schema) -> bool:
+        own = self._schema
+        return bool(
+            own == other or own == pa.unify_schemas([own, other], promote_options="permissive")
+        )
+
     def _array(self, name: str, values: Sequence[Any]) -> pa.Array:
         if (known := self._known.get(name)) is not None:
             with suppress(pa.ArrowException, OverflowError, TypeError):
                 # A record from elsewhere or from a later shard may not fit.
-                _check_kinds(name, values, known)
+                check_kinds(name, values, known)
                 array = pa.array(values, known)
                 if _holds(array, list(values)):
                     return array
-        _check_kinds(name, values, pa.null())
+        check_kinds(name, values, pa.null())
         return pa.array(values)
 
 
-def _check_kinds(name: str, values: Sequence[Any], target: pa.DataType) -> None:
+def check_kinds(name: str, values: Sequence[Any], target: pa.DataType) -> None:
     """Refuse, at any depth, what pyarrow would change: `True` to 1.0, and `str` to `bytes`.
 
     `target` is the type that the values are to get, or null if it is to be inferred.
@@ -85,12 +138,12 @@ def _check_kinds(name: str, values: Sequence[Any], target: pa.DataType) -> None:
         raise TypeError(f"the column {name!r} has {_named(kinds)}, not {target}")
     if pa.types.is_map(target):
         pairs = (each.items() if isinstance(each, dict) else each for each in values if each)
-        _check_kinds(f"{name}[]", [pair[-1] for pair in chain(*pairs)], target.item_type)
+        check_kinds(f"{name}[]", [pair[-1] for pair in chain(*pairs)], target.item_type)
         return
     if any(issubclass(kind, dict) for kind in kinds):
         fields = {each.name: each.type for each in target} if pa.types.is_struct(target) else {}
-        for key, inner in _columns_of([each for each in values if isinstance(each, dict)]).items():
-            _check_kinds(f"{name}.{key}", inner, fields.get(key, pa.null()))
+        for key, inner in columns_of([each for each in values if isinstance(each, dict)]).items():
+            check_kinds(f"{name}.{key}", inner, fields.get(key, pa.null()))
     if any(issubclass(kind, _LISTS) for kind in kinds):
         # One item shows the kind of a NumPy array's all.
         lists = (
@@ -99,7 +152,7 @@ def _check_kinds(name: str, values: Sequence[Any], target: pa.DataType) -> None:
             if isinstance(each, _LISTS)
         )
         items = list(chain.from_iterable(lists))
-        _check_kinds(f"{name}[]", items, getattr(target, "value_type", pa.null()))
+        check_kinds(f"{name}[]", items, getattr(target, "value_type", pa.null()))
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -118,7 +171,7 @@ def _holds(array: pa.Array, values: list[Any]) -> bool:
     return any(each == values or repr(each) == repr(values) for each in readings)
 
 
-def _columns_of(records: list[Any]) -> dict[str, Sequence[Any]]:
+def columns_of(records: list[Any]) -> dict[str, Sequence[Any]]:
     kinds = set(map(type, records))
     if all(issubclass(kind, Mapping) for kind in kinds):
         names = dict.fromkeys(chain.from_iterable(records))

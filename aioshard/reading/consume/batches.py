@@ -93,6 +93,7 @@ class BufferFeed(ReaderFeed):
         buffer.provider.check_view(view)
         if view == "arrow":
             if not buffer.fault:
+                buffer.provider.expect_arrow()
                 await buffer.wait_until_open(self._waiter)
             view = view if buffer.provider.gives_arrow else "records"
         return BufferFeed(buffer, self._waiter, self._taken, view)
@@ -100,8 +101,13 @@ class BufferFeed(ReaderFeed):
     def schemas(self) -> list[Any]:
         return self._buffer.provider.schemas() if self._buffer.provider.is_open else []
 
-    async def count_row_group(self) -> int:
+    def fixed_schema(self) -> Any:
+        return self._buffer.provider.fixed_schema if self._buffer.provider.is_open else None
+
+    async def count_row_group(self, otherwise: int) -> int:
         buffer = self._buffer
+        if not buffer.provider.has_row_groups:
+            return await self.count(otherwise)
         await self._fill(0)
         while not (count := cast(ArrowQueue, buffer.records).row_group_end(self._skipped())):
             if buffer.ended:

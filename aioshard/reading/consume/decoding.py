@@ -3,11 +3,11 @@
 import logging
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from aioshard.batching import View
 from aioshard.errors import CorruptError
-from aioshard.formats.frames import Damaged, reason_of
+from aioshard.formats.frames import Damaged, Frames, reason_of
 from aioshard.reading.blocks import ArrowBlock, Block
 from aioshard.reading.consume.arrow_rows import ArrowRows
 from aioshard.reading.consume.columns import ColumnCheck
@@ -15,6 +15,9 @@ from aioshard.reading.options import OnError
 from aioshard.reading.records import Failure, Functions, Outcome
 from aioshard.shard import Position
 from aioshard.urls import redact
+
+if TYPE_CHECKING:
+    from aioshard.formats.columnar.parsed import ArrowDecoder
 
 _log = logging.getLogger("aioshard")
 
@@ -45,7 +48,11 @@ class Decoder:
         positions: bool,
         skip: Callable[[CorruptError], None] | None,
         column_check: ColumnCheck,
+        arrow_decoder: "Callable[[], ArrowDecoder] | None",
     ) -> None:
+        self._arrow_decoder = arrow_decoder
+        self._reported = (0, 0)
+        """The block and frame up to which skips were reported, if a change of view repeats some."""
         self._column_check = column_check
         self._functions = functions
         self._positions = positions
@@ -62,6 +69,8 @@ class Decoder:
         self, block: Block, low: int, high: int, view: View, outcome: Outcome | None = None
     ) -> Decoded:
         """`outcome` is that of these frames, if a worker has decoded them."""
+        if view == "arrow" and self._arrow_decoder is not None:
+            return self._to_arrow(block, low, high, self._arrow_decoder())
         if view not in ("records", "arrow"):
             outcome = _payloads(block, low, high, view)
         elif view == "arrow" and self._functions.where is None:
@@ -84,6 +93,29 @@ class Decoder:
             records = list(zip(map(block.position, kept), records, strict=True))
         return records, kept, fault
 
+    def _to_arrow(self, block: Block, low: int, high: int, decoder: "ArrowDecoder") -> Decoded:
+        """A row format's frames as Arrow. Whatever does not parse at once is decoded as records."""
+        table = None
+        if block.parsed_table is not None:
+            table = block.parsed_rows(low, high)
+        elif block.decode is not None:
+            frames = Frames(block.frames(low, high), (), 0, decode=block.decode)
+            table = decoder.parse(frames) if block.parsing is None else None
+            table = decoder.convert(frames) if table is None else table
+        if table is None:
+            records, kept, fault = self(block, low, high, "records")
+            return cast(list[Any], ArrowRows(decoder.of_records(records), False)), kept, fault
+
+        def decode(start: int, stop: int) -> list[Any]:
+            records, _, fault = self(block, low + start, low + stop, "records")
+            if fault is not None or len(records) < stop - start:
+                raise fault or TypeError("decode_arrow gave a row for a corrupt frame")
+            return records
+
+        self._column_check.look_at(block, low, high)
+        rows = ArrowRows(decoder.of_table(table, decode), False)
+        return cast(list[Any], rows), range(low, high), None
+
     def _report(self, block: Block, low: int, outcome: Outcome) -> tuple[int, BaseException | None]:
         """Skip the corrupt frames. Gives how many records come before the fault, and the fault."""
         failure = outcome.failure
@@ -94,7 +126,9 @@ class Decoder:
                 error = _corrupt(block, low + index, cause or self._cause(block, low + index))
                 if self._skip is None:
                     raise error
-                self._skip(error)
+                if self._arrow_decoder is None or (block.sequence, low + index) >= self._reported:
+                    self._skip(error)
+                    self._reported = (block.sequence, low + index + 1)
             except Exception as raised:
                 failure = Failure(index, raised)
                 break

@@ -1,7 +1,7 @@
 """What a buffer is filled from: one pipeline, or a mix of several."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,6 +110,9 @@ class Provider(ABC):
     def keep_positions(self) -> None:
         """Keep each block while its records are in the buffer, so that `map` can name one."""
 
+    def expect_arrow(self) -> None:  # noqa: B027
+        """Say that Arrow rows will be asked for, so that even the first blocks are parsed ahead."""
+
     def begin_by_shard(self) -> None:
         raise ValueError(
             "by_shard needs the stored order, so it cannot go with shuffle, mix or a table"
@@ -124,13 +127,26 @@ class Provider(ABC):
         return None
 
     @property
+    def fixed_schema(self) -> Any:
+        """The schema that `schema=` has given to all records of a row format, or `None`."""
+        return None
+
+    def declared_columns(self) -> Sequence[str]:
+        """The names in the first header that was read, if the format has headers."""
+        return ()
+
+    @property
+    def has_row_groups(self) -> bool:
+        return False
+
+    @property
     def gives_arrow(self) -> bool:
         """Whether `poll` takes the view "arrow"."""
         return False
 
     @abstractmethod
     def schemas(self) -> list[Any]:
-        """Those of the columnar shards whose rows it gives unchanged."""
+        """Those of the readers that have one, and give their rows unchanged."""
 
     @abstractmethod
     def first_state(self) -> State: ...

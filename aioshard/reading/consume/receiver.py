@@ -80,6 +80,9 @@ class Receiver:
         block = self._channel.get(index.sequence)
         if not isinstance(block, Block):
             return block or DecodedBlock([], index, ends_all=True)
+        parsing = (block.block if isinstance(block, WorkerBlock) else block).parsing
+        if parsing is not None and not parsing.is_set:
+            return parsing
         if (job := self._job) is None or job.key != (block, index.frame, view):
             if not (on_loop and self._is_slow(block, view) and block.size):
                 return self._decode(block, index, view)
@@ -159,7 +162,7 @@ class Receiver:
         if view == "arrow" and isinstance(block, ArrowBlock):
             end = block.row_group_end(low)
             return min(high, end) if self._is_slow(block, view) else end
-        return high
+        return block.count() if view == "arrow" and block.parsed_table is not None else high
 
     def _positions(
         self, block: Block, kept: Sequence[int], sparse: bool

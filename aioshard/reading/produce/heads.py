@@ -141,12 +141,16 @@ class Heads:
         rest = Inflated(stored, inflater, self._threads, stride)
         return await read_head(rest, self.is_enough), rest, codec
 
+    async def from_start(self, shard: Shard) -> tuple[bytes, Chunks]:
+        """The decompressed head and the rest, which is fetched only as it is read."""
+        ranges = _Ranges(self._fetcher, shard)
+        head, rest, _ = await self.decompress(shard, ranges, lambda: _FIRST_READ)
+        return head, rest
+
     async def unpacked(self, shard: Shard) -> bytes:
         """The decompressed head. It is empty for a damaged shard, whose reader will report that."""
         try:
-            return (
-                await self.decompress(shard, _Ranges(self._fetcher, shard), lambda: _FIRST_READ)
-            )[0]
+            return (await self.from_start(shard))[0]
         except CorruptError:
             return b""
 
@@ -170,8 +174,12 @@ class Headers:
         self._heads = heads
         self._tasks = tasks
         self._first: tuple[Shard, tuple[str, ...]] | None = None
-        self._unfound = [name for name in settings.named_columns if name not in partitions]
+        known = {*partitions, *settings.schema_names}
+        self._unfound = [name for name in settings.named_columns if name not in known]
         self._looking = tasks.spawn(self._look()) if len(shards) > 1 else None
+
+    def first_names(self) -> tuple[str, ...]:
+        return self._first[1] if self._first else ()
 
     async def check(
         self,
@@ -207,7 +215,7 @@ class Headers:
 
     def _conflict(self, header: tuple[str, ...], first: tuple[str, ...]) -> str | None:
         """Why the two shards cannot be read together, as the end of a sentence."""
-        if matching(self._settings.named_columns, header):
+        if matching([*self._settings.named_columns, *self._settings.schema_names], header):
             return None  # The user knows a name in it, so it is a header.
         if not any(name and name in first for name in header):
             return ", with no column in common"

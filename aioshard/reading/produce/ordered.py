@@ -1,5 +1,6 @@
 """The producer that reads a row format in stored order."""
 
+from concurrent.futures import Future
 from contextlib import aclosing
 from itertools import islice
 
@@ -13,6 +14,7 @@ from aioshard.reading.produce.ordered_blocks import OrderedBlock, OrderedStep
 from aioshard.reading.produce.pieces import PieceReading, whole_reading
 from aioshard.reading.produce.small_shards import SmallShardsBlock
 from aioshard.reading.produce.streaming import StreamingProducer, Unit
+from aioshard.runtime.signals import Signal
 
 _EARLY_SHARDS = 3  # Compressed shards that are decompressed before their turn.
 _EARLY_OUTPUT = 12 * MIB  # For each. Up to 16 MiB, isal gives it in one call without the GIL.
@@ -46,7 +48,7 @@ class OrderedProducer(StreamingProducer):
         def put_ready(stop: int) -> None:
             if ready:
                 block = SmallShardsBlock(self._schedule, small, stop - len(ready), ready.copy())
-                self._channel.put(block)
+                self._put(block)
                 ready.clear()
 
         for index, stream in enumerate(streams):
@@ -94,8 +96,23 @@ class OrderedProducer(StreamingProducer):
 
     def _put_held(self) -> None:
         if self._held is not None:
-            self._channel.put(self._held)
+            self._put(self._held)
             self._held = None
+
+    def _put(self, block: Block) -> None:
+        if block.decode is not None and (decoder := self._pieces.arrow_decoder()) is not None:
+
+            def parse() -> None:
+                block.parsed_table = decoder.parse(block.all_frames())
+
+            def end(job: Future[None]) -> None:
+                if not job.cancelled() and job.exception() is not None:
+                    block.parsing = None  # The consumer parses again, and meets the error itself.
+                done.set()
+
+            block.parsing = done = Signal()
+            self._threads.submit(parse).add_done_callback(end)
+        self._channel.put(block)
 
     async def _wait_for_room(self) -> None:
         if self._pieces.heads.met_compression:

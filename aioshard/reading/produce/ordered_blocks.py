@@ -52,7 +52,10 @@ class OrderedBlock(Block):
 
     def owed(self) -> range:
         """Which of the parsed frames this rank delivers. Safe to repeat after Ctrl-C."""
-        return self._take_slots(len(self.parsed.frames())) if self._owed is None else self._owed
+        if self._owed is not None:
+            return self._owed
+        table = self.parsed_table
+        return self._take_slots(len(self.parsed.frames() if table is None else table))
 
     def _take_slots(self, total: int) -> range:
         if self._slot < 0:
@@ -78,6 +81,13 @@ class OrderedBlock(Block):
         if len(places) == len(frames):
             return frames
         return frames[places.start : places.stop : places.step]
+
+    def all_frames(self) -> Frames:
+        return self.parsed
+
+    def parsed_rows(self, low: int, high: int) -> Any:
+        places = self.owed()[low:high]
+        return self.parsed_table[places.start : places.stop : places.step]
 
     def decoder(self, index: int) -> Decode:
         return self.parsed.decode

@@ -4,14 +4,23 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from aioshard.arguments import KIB, MIB
 from aioshard.errors import AioshardError, CorruptError, StateError, UnavailableError
 from aioshard.fetch.stream import Span, Stream
 from aioshard.formats.base import Format, parse_bytes
 from aioshard.formats.compression import Codec
-from aioshard.formats.frames import WHOLE_SHARD, Damaged, Extent, Frames, Tail
+from aioshard.formats.frames import (
+    ARROW_BLOCK_SIZE,
+    WHOLE_SHARD,
+    Damaged,
+    Decode,
+    Extent,
+    Frames,
+    Tail,
+)
 from aioshard.formats.headers import Completing
 from aioshard.formats.partitions import Partitions
 from aioshard.formats.suffixes import one_of_each_ending
@@ -22,6 +31,10 @@ from aioshard.reading.options import Settings
 from aioshard.reading.produce.decompressing import Chunks
 from aioshard.reading.produce.heads import Headers, Heads
 from aioshard.shard import Shard, pinned
+
+if TYPE_CHECKING:
+    from aioshard.formats.columnar.fixed import FixedSchema
+    from aioshard.formats.columnar.parsed import ArrowDecoder
 
 # Bytes fetched beyond a piece's end for its last record. The number grows to fit the data.
 _FIRST_OVERRUN = 32 * KIB
@@ -46,6 +59,16 @@ def whole_reading(piece: Piece) -> PieceReading:
     return PieceReading(piece, Mark(None, 0), WHOLE_SHARD, (piece.shard, 0, None))
 
 
+async def _read(chunks: Chunks, for_arrow: Callable[[], bool]) -> bytes:
+    """The next chunk. For a native parser, it is joined with those that have arrived behind it."""
+    parts = [await chunks.read()]
+    size = len(parts[0]) if for_arrow() else 0
+    while 0 < size < ARROW_BLOCK_SIZE and (more := chunks.read_ready()):
+        parts.append(more)
+        size += len(more)
+    return b"".join(parts)
+
+
 class PieceReader:
     """Turns one reader's pieces into frames."""
 
@@ -57,7 +80,12 @@ class PieceReader:
         headers: Headers | None,
         partitions: Partitions,
         skip: Callable[[CorruptError], None] | None,
+        fixed: "FixedSchema | None" = None,
+        arrow_decoder: "Callable[[], ArrowDecoder | None]" = lambda: None,
     ) -> None:
+        """`arrow_decoder` gives one while blocks are to be parsed to Arrow ahead of their turn."""
+        self._fixed = fixed
+        self.arrow_decoder = arrow_decoder
         self._format = format
         self._settings = settings
         self.heads = heads
@@ -122,10 +150,9 @@ class PieceReader:
             blocks = parse_bytes(format, SplitContext(shard, self._settings.max_record), data)
         except AioshardError:
             return None
-        if self._partitions.types:
-            constants = tuple(self._partitions.values(shard).items())
+        if (complete := self._completion(shard, ())) is not None:
             for block in blocks:
-                block.decode = Completing(block.decode, (), constants)
+                block.decode = complete(block.decode)
         return blocks or None
 
     async def _parse_from_mark(
@@ -177,7 +204,7 @@ class PieceReader:
         self, reading: PieceReading, stream: Stream, stride: Callable[[], int]
     ) -> AsyncGenerator[Frames, None]:
         shard, extent = reading.piece.shard, reading.extent
-        context = SplitContext(shard, self._settings.max_record, self._skip)
+        context = SplitContext(shard, self._settings.max_record, self._skip, self._for_arrow)
         chunks: Chunks = stream
         if reading.head is not None:
             head = reading.head.result()
@@ -191,18 +218,35 @@ class PieceReader:
         names: tuple[str, ...] = ()
         if self._headers is not None:
             names = await self._headers.check(context, head, stream.ahead.retry)
-        constants = tuple(self._partitions.values(shard).items())
-        blocks, end = self._format.read_frames(context, head, extent, chunks.read), 0
-        del head, chunks  # Or the traceback of an error would keep their bytes alive.
+        complete, read = self._completion(shard, names), partial(_read, chunks, self._for_arrow)
+        blocks, end = self._format.read_frames(context, head, extent, read), 0
+        del head, chunks, read  # Or the traceback of an error would keep their bytes alive.
         async with aclosing(blocks):
             async for block in blocks:
                 end = block.end
-                if names or constants:
-                    block.decode = Completing(block.decode, names, constants)
+                if complete is not None:
+                    block.decode = complete(block.decode)
                 yield block
         if extent.stop is not None:
             self._overrun = min(_LONGEST_OVERRUN, max(self._overrun, end - extent.stop))
             stream.finish()
+
+    def _completion(
+        self, shard: Shard, names: tuple[str, ...]
+    ) -> Callable[[Decode], Decode] | None:
+        """What makes a decoder give the reader's columns and types, if the shard's own differ."""
+        partitions = self._partitions
+        if self._fixed is not None:
+            # A given schema says itself whether `day=03` is a number.
+            values = partitions.values if self._fixed.is_inferred else partitions.texts
+            constants = tuple(values(shard).items()) if partitions.types else ()
+            return partial(self._fixed.typing, constants=constants)
+        if not names and not partitions.types:
+            return None
+        return partial(Completing, names=names, constants=tuple(partitions.values(shard).items()))
+
+    def _for_arrow(self) -> bool:
+        return self.arrow_decoder() is not None
 
     def _can_seek(self, codec: Codec | None, head: bytes) -> bool:
         return codec is None and self._format.can_seek(head)

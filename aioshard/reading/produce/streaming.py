@@ -13,6 +13,8 @@ from aioshard.reading.produce.pieces import PieceReader, PieceReading
 from aioshard.reading.producer import Context
 from aioshard.runtime.timeslice import Timeslice
 
+_ARROW_STRIDES = 4  # Blocks are parsed while they are queued, so more keep more threads busy.
+
 Readings = list[PieceReading | None]
 """One for each piece of a step, or `None` for a piece that is finished."""
 
@@ -34,6 +36,7 @@ class StreamingProducer(ABC):
         self._pieces = pieces
         self._channel = channel = context.channel
         self._budget = fetcher.budget
+        self._threads = context.resources.threads.decoding
         self._timeslice = Timeslice()
         self._paused_epoch: int | None = None
         self.ahead = ReadAhead(fetcher, context.tasks, self._units(progress), channel.wait_to_retry)
@@ -79,7 +82,8 @@ class StreamingProducer(ABC):
             yield (step, readings), [reading.span for reading in readings if reading]
 
     async def _wait_for_room(self) -> None:
-        if (room := self._channel.room(self.ahead.stride)) is not None:
+        strides = 1 if self._pieces.arrow_decoder() is None else _ARROW_STRIDES
+        if (room := self._channel.room(strides * self.ahead.stride)) is not None:
             await room.wait()
         await self._timeslice.yield_if_due()
 
