@@ -229,6 +229,18 @@ def test_arrow_refuses_a_later_value_that_does_not_fit(tmp_path, later):
     assert reader.stats.records == 2
 
 
+def test_arrow_does_not_round_a_later_shard_s_wider_floats(tmp_path):
+    import pyarrow.parquet as pq
+
+    for name, kind, value in ("a", "f4", 0.5), ("b", "f8", 0.25), ("c", "f8", 0.1):
+        pq.write_table(pa.table({"v": pa.array([value], kind)}), tmp_path / f"{name}.parquet")
+    with read(tmp_path) as reader:
+        stream = reader.arrow()
+        assert [stream.read_next_batch()["v"].to_pylist() for _ in "ab"] == [[0.5], [0.25]]
+        with pytest.raises(CorruptError, match="schema="):
+            stream.read_next_batch()
+
+
 @pytest.mark.parametrize("schema", [None, "infer", pa.schema({"a": pa.int8()})])
 @pytest.mark.parametrize("files", [{"a_csv": "a\n"}, {"a_jsonl": ""}])
 def test_arrow_of_no_records(tmp_path, files, schema):

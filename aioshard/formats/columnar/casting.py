@@ -29,7 +29,7 @@ class Caster:
     """`from_text` says that a string may spell a number or boolean, and is null if it is empty.
 
     `is_inferred` says that the user did not choose the types. Then a field that a struct's type
-    lacks is not dropped, and `007` is no number.
+    lacks is not dropped, a fraction is not rounded, and `007` is no number.
     """
 
     from_text: bool = False
@@ -90,6 +90,11 @@ class Caster:
             return array
         if is_string(own):
             return self._parse(array, kind)
+        if self.is_inferred and _is_float(own) and _is_float(kind):
+            result = array.cast(kind)
+            if pc.any(pc.greater(pc.abs(pc.subtract(result.cast(own), array)), 0)).as_py():
+                raise ValueError("it would be rounded")
+            return result
         if is_number(own) and is_number(kind):
             return (
                 _narrowed(array.cast(pa.float64()), kind) if _is_float(kind) else array.cast(kind)
