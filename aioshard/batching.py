@@ -109,8 +109,13 @@ class AsArrow:
         check_installed()
 
     async def __call__(self, feed: Feed[Any], /) -> AsyncGenerator[Any, None]:
-        from aioshard.formats.columnar.batches import Converter, Rows, joined, records_of
-        from aioshard.formats.columnar.fixed import typed_table
+        from aioshard.formats.columnar.batches import (
+            Converter,
+            Rows,
+            joined,
+            records_of,
+            typed_table,
+        )
 
         own = await feed.in_view("arrow") if isinstance(feed, ReaderFeed) else None
         convert, n = Converter(own.schemas() if own else ()), self.n or _ROWS_WITHOUT_GROUPS

@@ -29,6 +29,19 @@ def joined(tables: list[pa.Table]) -> pa.RecordBatch:
     return batch
 
 
+def typed_table(records: list[dict[str, Any]], schema: pa.Schema) -> pa.Table:
+    """A table of records that already have the schema's names and types."""
+    return table_of(
+        [pa.array([r[f.name] for r in records], f.type) for f in schema], schema, len(records)
+    )
+
+
+def table_of(arrays: list[pa.Array], schema: pa.Schema, rows: int) -> pa.Table:
+    if not arrays:
+        return pa.table([pa.nulls(rows)], [""]).select([])
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
 class Rows(NamedTuple):
     """Rows of a row format that has no fixed schema, with their table if a parser made one."""
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aioshard.errors import CorruptError
-from aioshard.formats.columnar.batches import Converter, columns_of
+from aioshard.formats.columnar.batches import Converter, columns_of, table_of
 from aioshard.formats.columnar.casting import ERRORS, Caster
 from aioshard.formats.frames import Decode
 
@@ -80,7 +80,7 @@ class FixedSchema:
                     f"a value of the column {field.name!r} does not fit {field.type} "
                     f"({str(error)[:200]}){_ADVICE * self.is_inferred}"
                 ) from error
-        return _table_of(arrays, self.schema, rows)
+        return table_of(arrays, self.schema, rows)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,19 +97,6 @@ class Typing:
 
     def table(self, frames: list[Any]) -> pa.Table:
         return self.fixed.of_records(self.decode(frames), dict(self.constants))
-
-
-def typed_table(records: list[dict[str, Any]], schema: pa.Schema) -> pa.Table:
-    """A table of records that `Typing` has made."""
-    return _table_of(
-        [pa.array([r[f.name] for r in records], f.type) for f in schema], schema, len(records)
-    )
-
-
-def _table_of(arrays: list[pa.Array], schema: pa.Schema, rows: int) -> pa.Table:
-    if not arrays:
-        return pa.table([pa.nulls(rows)], [""]).select([])
-    return pa.Table.from_arrays(arrays, schema=schema)
 
 
 def infer_schema(records: list[Any], *, has_types: bool) -> pa.Schema:

@@ -11,9 +11,9 @@ from pyarrow import types
 
 from aioshard.errors import CorruptError
 from aioshard.formats.base import Format
-from aioshard.formats.columnar.batches import Converter, Rows
+from aioshard.formats.columnar.batches import Converter, Rows, typed_table
 from aioshard.formats.columnar.casting import is_list, is_number
-from aioshard.formats.columnar.fixed import FixedSchema, Typing, typed_table
+from aioshard.formats.columnar.fixed import FixedSchema, Typing
 from aioshard.formats.frames import Frames
 from aioshard.formats.headers import Completing
 from aioshard.formats.selection import matching
