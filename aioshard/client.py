@@ -174,6 +174,8 @@ def open(spec: Spec, **options: Unpack[OpenOptions]) -> Reader[Any]:
         schema=None: A `pyarrow.Schema` fixes the columns' names and types: a missing one is null,
             and a value that does not fit is corrupt. "infer" takes them from the data.
         where=None: A plain function of a record. Only the records that it accepts are given.
+        filters=None: A `pyarrow.compute.Expression`, or tuples such as `[("day", ">=", 20)]`. It
+            comes before `where`, and leaves out the folders and row groups that cannot match.
         transform=None: A plain function that is applied to each record, after `where`. It may
             return `aioshard.SKIP` to drop the record.
         positions=False: Give `(Position, record)` pairs.

@@ -4,7 +4,7 @@ Pass an instance as `format=` to give a format options.
 """
 
 from aioshard.formats.base import Format
-from aioshard.formats.columnar.base import ColumnarFormat, Layout, RowGroup
+from aioshard.formats.columnar.base import ColumnarFormat, Layout, RowGroup, Statistics
 from aioshard.formats.columnar.formats import Arrow, CarbonData, Parquet
 from aioshard.formats.csv import Csv
 from aioshard.formats.encoder import Encoder
@@ -38,6 +38,7 @@ __all__ = [
     "Parser",
     "RecordIO",
     "RowGroup",
+    "Statistics",
     "TFRecord",
     "Tar",
     "Text",

@@ -163,6 +163,9 @@ class StateFormat:
         return progress_of(own, order, self._schedule.units)
 
     def _check_origin(self, state: State) -> None:
+        if state["options"].get("filters") != self._options.get("filters"):
+            # First, since other filters may also leave other shards.
+            raise StateError("the state is from other options: its filters differ")
         differences = [
             f"{name} was {state['options'].get(name)!r} and is now {value!r}"
             for name, value in self._options.items()

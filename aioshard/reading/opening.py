@@ -1,5 +1,7 @@
 """From a spec and its options to a producer: list the shards, find their format, make the plan."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
@@ -21,7 +23,7 @@ from aioshard.index.loading import refuse_pointers, with_counts
 from aioshard.index.sidecars import Finder
 from aioshard.plan.pieces import PIECE_SIZE
 from aioshard.plan.schedule import Schedule
-from aioshard.reading.consume.columns import chooser
+from aioshard.reading.consume.columns import by_name, chooser
 from aioshard.reading.listing import list_data, open_as_saved, per_shard_work
 from aioshard.reading.options import ReadOptions, Settings, check_options
 from aioshard.reading.pipeline import Pipeline
@@ -40,7 +42,9 @@ from aioshard.specs.describing import describe_spec
 from aioshard.specs.manifest import Spec
 
 if TYPE_CHECKING:
+    from aioshard.formats.columnar.filters.filter import Filter
     from aioshard.formats.columnar.parsed import ArrowDecoder
+    from aioshard.reading.produce.columnar.footers import Footers
 
 
 def open_pipeline(resources: Resources, spec: Spec, options: ReadOptions) -> Pipeline:
@@ -65,6 +69,8 @@ async def _open_producer(spec: Spec, context: Context) -> Producer:
     fetcher = context.resources.fetcher(
         Finder if settings.order.even else Fetcher, context.counters
     )
+    if settings.filter is not None:
+        return await _open_filtered(context, fetcher, spec, settings.filter)
     listed = await list_data(context.resources, fetcher, spec, settings)
     open_shards = partial(_open_shards, context, fetcher)
     producer = await open_as_saved(listed, open_shards(listed), open_shards)
@@ -73,14 +79,54 @@ async def _open_producer(spec: Spec, context: Context) -> Producer:
     return producer
 
 
-async def _open_shards(context: Context, fetcher: Fetcher, shards: list[Shard]) -> Producer:
+async def _open_filtered(
+    context: Context, fetcher: Fetcher, spec: Spec, filter: "Filter"
+) -> Producer:
+    """Open the shards whose folders can match."""
+    from aioshard.reading.produce.filtering import FolderPruner
+
+    resources, settings = context.resources, context.settings
+    keys = set(filter.names if settings.partitions else ())
+    while True:
+        pruner = FolderPruner(filter, keys, settings.schema, resources.threads.io)
+        listed = await list_data(resources, fetcher, spec, settings, pruner=pruner)
+        if not listed and keys:  # Other folders may show the columns.
+            listed = await list_data(resources, fetcher, spec, settings)
+        shards, pruned, used = await pruner.divide(listed)
+        # A column that the files store wins over a folder, which then proves nothing.
+        examples = shards or listed[:1]
+        stored = await _stored_names(context, fetcher, examples, filter) if used else set()
+        if not used & stored:
+            return await _open_shards(context, fetcher, shards, pruned)
+        keys -= stored
+
+
+async def _stored_names(
+    context: Context, fetcher: Fetcher, shards: list[Shard], filter: "Filter"
+) -> set[str]:
+    """The columns that the first shard has without its folders."""
+    from aioshard.reading.produce.filtering import FirstRecords
+
     format = context.settings.format or await _detect_format(context, fetcher, shards)
-    _check_format(format, context.settings)
+    if shards and isinstance(format, ColumnarFormat):
+        return set(await (await _footers(context, fetcher, shards, format)).stored_names(shards))
+    first = FirstRecords(filter, format, _heads(context, fetcher, format), context.settings)
+    return await first.stored_names(shards)
+
+
+async def _open_shards(
+    context: Context, fetcher: Fetcher, shards: list[Shard], pruned: Sequence[Shard] = ()
+) -> Producer:
+    """`pruned` are not read. If there are no others, the first shows the format and columns."""
+    examples = shards or list(pruned[:1])
+    format = context.settings.format or await _detect_format(context, fetcher, examples)
+    # Without shards the format is text, which has no columns to filter.
+    _check_format(format, context.settings if examples else replace(context.settings, filter=None))
     if isinstance(format, ColumnarFormat):
-        return await _open_columnar(context, fetcher, shards, format)
+        return await _open_columnar(context, fetcher, shards, pruned, format)
     if isinstance(fetcher, Finder):
         shards = await with_counts(fetcher, shards, format)
-    return await _open_streaming(context, fetcher, shards, format)
+    return await _open_streaming(context, fetcher, shards, pruned, format)
 
 
 def _check_format(format: Format[Any], settings: Settings) -> None:
@@ -88,6 +134,8 @@ def _check_format(format: Format[Any], settings: Settings) -> None:
         raise ValueError(f"schema needs columns, and the format {format.name} has none")
     if settings.schema is None or format.columns_by != "position":  # A schema names its columns.
         chooser(format, settings.columns)
+    if settings.filter is not None and format.columns_by is None:
+        raise ValueError(f"filters needs columns, and the format {format.name} has no columns")
     by_position = any(isinstance(column, int) for column in settings.columns or ())
     if settings.partitions is True and (by_position or format.columns_by in (None, "position")):
         raise ValueError(f"partitions=True needs named columns, and {format.name} has none here")
@@ -114,7 +162,11 @@ async def _detect_format(context: Context, fetcher: Fetcher, shards: list[Shard]
     if isinstance(found, AutoFormat) and first is not None:
         large = any((shard.size or 0) > PIECE_SIZE for shard in shards)
         affects_plan = (
-            large or settings.columns or settings.partitions is True or settings.order.even
+            large
+            or settings.columns
+            or settings.filter
+            or settings.partitions is True
+            or settings.order.even
         )
         if not affects_plan and codec_by_name(first.url):
             return found  # A look costs a round trip, and columnar files are not compressed.
@@ -150,12 +202,21 @@ def _heads(context: Context, fetcher: Fetcher, format: Format[Any]) -> Heads:
 
 
 async def _open_streaming(
-    context: Context, fetcher: Fetcher, shards: list[Shard], format: Format[Any]
+    context: Context,
+    fetcher: Fetcher,
+    shards: list[Shard],
+    pruned: Sequence[Shard],
+    format: Format[Any],
 ) -> Producer:
     settings = context.settings
     heads, headers = _heads(context, fetcher, format), None
     option, named = settings.partitions, [*settings.named_columns, *settings.schema_names]
-    partitions = await per_shard_work(context.resources, shards, Partitions, option, named, False)
+    examples, listed = shards or pruned[:1], [*shards, *pruned]
+    partitions = await per_shard_work(context.resources, listed, Partitions, option, named, False)
+    if (filter := settings.filter) is not None and not settings.schema_names:
+        from aioshard.reading.produce.filtering import FirstRecords
+
+        await FirstRecords(filter, format, heads, settings).check(examples, partitions)
     if type(format).column_names is not Format.column_names:
         headers = Headers(format, settings, shards, partitions.types, heads, context.tasks)
     fixed = None
@@ -164,16 +225,25 @@ async def _open_streaming(
         await threads.run(import_module, "aioshard.reading.produce.schemas")
         from aioshard.reading.produce.schemas import fix_schema
 
-        fixed = await fix_schema(format, settings, shards, partitions, heads, threads)
+        fixed = await fix_schema(format, settings, examples, partitions, heads, threads)
     select = None if fixed else chooser(format, settings.columns)
+    if fixed and fixed.hidden:
+        select = by_name(tuple(fixed.shown.names))
 
     @cache
     def arrow_decoder() -> "ArrowDecoder":
         from aioshard.formats.columnar.parsed import ArrowDecoder
 
-        return ArrowDecoder(format, fixed, settings.columns, select)
+        columns = settings.columns
+        if fixed or columns is None or filter is None:
+            return ArrowDecoder(format, fixed, columns, select, None)
+        needed = (*columns, *filter.names)
+        return ArrowDecoder(format, None, needed, by_name(needed), columns)
 
     is_native = type(format).decode_arrow is not Format.decode_arrow
+    if filter is not None and fixed is None:
+        # In a table, whole numbers may have become floats, and chosen positions get new names.
+        is_native &= format.columns_by == "name" and (filter.only_compares or not format.has_types)
     # A window's frames are not kept, so records and Arrow rows could not be taken in turn.
     needs_records = settings.where or settings.transform or settings.order.shuffle
     gives_arrow = (is_native or fixed is not None) and not needs_records
@@ -201,27 +271,26 @@ async def _open_streaming(
         run,
         select,
         unchecked_columns=unchecked or (),
-        schema=lambda: None if fixed is None else fixed.schema,
+        schema=lambda: None if fixed is None else fixed.shown,
+        filter_schema=None if fixed is None else fixed.schema,
         declared_columns=headers.first_names if headers else tuple,
         arrow_decoder=arrow_decoder if gives_arrow else None,
     )
 
 
 async def _open_columnar(
-    context: Context, fetcher: Fetcher, shards: list[Shard], format: ColumnarFormat
+    context: Context,
+    fetcher: Fetcher,
+    shards: list[Shard],
+    pruned: Sequence[Shard],
+    format: ColumnarFormat,
 ) -> Producer:
-    order, threads = context.settings.order, context.resources.threads.decoding
-    # Loading pyarrow takes a good part of a second.
-    await threads.run(import_module, "aioshard.reading.produce.columnar.producer")
-    await threads.run(import_module, "aioshard.reading.produce.columnar.streams")
-    from aioshard.reading.produce.columnar.footers import Footers
+    order, examples = context.settings.order, shards or list(pruned[:1])
+    footers = await _footers(context, fetcher, examples, format)
     from aioshard.reading.produce.columnar.producer import ColumnarProducer
     from aioshard.reading.produce.columnar.streams import StreamProducer, StreamSchemas
 
-    footers = Footers(format, context.settings, fetcher, context.tasks, threads)
-    if streams := await _stream_format(context, fetcher, shards, format):
-        footers = StreamSchemas(format, streams, context, fetcher)
-    await footers.begin(shards)
+    await footers.begin(examples, pruned)
     if order.even:
         shards = await footers.counted(shards)
 
@@ -236,7 +305,7 @@ async def _open_columnar(
         await producer.run()
 
     options = {"shuffle_parts": order.shuffle_parts, "deletions": footers.deletions.count}
-    divides = not (order.even or streams)
+    divides = not (order.even or isinstance(footers, StreamSchemas))
     plans = await per_shard_work(
         context.resources,
         shards,
@@ -247,6 +316,21 @@ async def _open_columnar(
         options,
     )
     return Producer(shards, *plans, run, is_columnar=True, schema=footers.schema)
+
+
+async def _footers(
+    context: Context, fetcher: Fetcher, shards: list[Shard], format: ColumnarFormat
+) -> "Footers":
+    threads = context.resources.threads.decoding
+    # Loading pyarrow takes a good part of a second.
+    await threads.run(import_module, "aioshard.reading.produce.columnar.producer")
+    await threads.run(import_module, "aioshard.reading.produce.columnar.streams")
+    from aioshard.reading.produce.columnar.footers import Footers
+    from aioshard.reading.produce.columnar.streams import StreamSchemas
+
+    if streams := await _stream_format(context, fetcher, shards, format):
+        return StreamSchemas(format, streams, context, fetcher)
+    return Footers(format, context.settings, fetcher, context.tasks, threads)
 
 
 async def _stream_format(

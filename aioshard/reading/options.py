@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from aioshard.arguments import Size, byte_size, one_of, whole_number
 from aioshard.errors import CorruptError, SpecError
@@ -19,6 +19,9 @@ from aioshard.plan.epochs import Order
 from aioshard.plan.state import Saved
 from aioshard.protocols import AsyncSplitter
 
+if TYPE_CHECKING:
+    from aioshard.formats.columnar.filters.filter import Filter
+
 Column = str | int | re.Pattern[str]
 OnError = Literal["raise", "skip"] | Callable[[CorruptError], object]
 
@@ -30,6 +33,7 @@ class ReadOptions(TypedDict, total=False):
     partitions: bool | Literal["auto"]
     schema: Any
     where: Callable[[Any], object] | None
+    filters: Any
     transform: Callable[[Any], Any] | None
     positions: bool
     epochs: int | None
@@ -68,6 +72,7 @@ class Settings:
     progress: bool
     workers: int
     pool: str
+    filter: "Filter | None"
 
     @property
     def skips(self) -> bool:
@@ -76,7 +81,8 @@ class Settings:
     @property
     def named_columns(self) -> list[str]:
         """The columns that the options name. A partition folder of such a name becomes a column."""
-        return [column for column in self.columns or () if isinstance(column, str)]
+        chosen = [column for column in self.columns or () if isinstance(column, str)]
+        return chosen + (self.filter.names if self.filter else [])
 
     @property
     def schema_names(self) -> list[str]:
@@ -112,10 +118,13 @@ def check_options(options: ReadOptions) -> Settings:
         progress=_flag("progress", options.get("progress", False)),
         workers=check_workers(options.get("workers", 1)),
         pool=options.get("pool", "thread"),
+        filter=_filter(options.get("filters")),
     )
     one_of("pool", settings.pool, ("thread", "process"))
     if settings.order.even and (settings.where or settings.skips):
         raise ValueError("even needs every record, so it cannot go with where or with skipping")
+    if settings.order.even and settings.filter:
+        raise ValueError("even needs every record, so it cannot go with filters")
     return settings
 
 
@@ -138,6 +147,15 @@ def check_workers(value: int | str) -> int:
     import loky  # It knows of the process's CPU affinity, and of a container's quota.
 
     return int(loky.cpu_count())
+
+
+def _filter(filters: object) -> "Filter | None":
+    if filters is None or (isinstance(filters, list | tuple) and not filters):
+        return None
+    check_installed()
+    from aioshard.formats.columnar.filters.filter import Filter
+
+    return Filter.of(filters)
 
 
 def _flag(name: str, value: object) -> bool:

@@ -117,6 +117,8 @@ class Pipeline(Provider):
             )
         elif given.schema is not None:
             raise ValueError("a payload is bytes as one shard stores them, so it has no schema")
+        elif given.filter is not None:
+            raise ValueError("a payload is bytes as one shard stores them, so it has no filters")
         elif given.partitions is True:
             raise ValueError("a payload is bytes as one shard stores them, so it has no partitions")
         elif self._is_columnar:
@@ -255,6 +257,8 @@ class Pipeline(Provider):
             except UnavailableError as error:
                 await wait_to_retry(error, self._opened.blocked_since)
         functions = replace(self._functions, select_columns=producer.select_columns)
+        if not producer.is_columnar:
+            functions = replace(functions, filter=settings.filter, schema=producer.filter_schema)
         if self._pool is not None:
             dispatcher = Dispatcher(
                 self._produced, channel, self._pool, functions, resources.budget
@@ -266,6 +270,7 @@ class Pipeline(Provider):
         )
         threads = resources.threads.functions
         receiver = Receiver(channel, decoder, self._dump, producer.plan.schedule, threads)
+        receiver.is_filtered = settings.filter is not None
         self.scopes[0].exits.push_async_callback(receiver.stop, wait=resources.is_implicit)
         self._is_columnar, self._receiver = producer.is_columnar, receiver
         self._opened.set()

@@ -60,5 +60,7 @@ class Producer:
     is_columnar: bool = False
     schema: Callable[[], Any] = lambda: None
     declared_columns: Callable[[], Sequence[str]] = tuple
+    filter_schema: Any = None
+    """The types of a row format's records before their columns are selected, if they are fixed."""
     arrow_decoder: "Callable[[], ArrowDecoder] | None" = None
     """For a row format that can be read in the view "arrow". The first call loads pyarrow."""

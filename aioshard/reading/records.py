@@ -7,11 +7,14 @@ can run in the caller's call, on a thread or in another process.
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aioshard.errors import SpecError
 from aioshard.formats.frames import Damaged, Decode
 from aioshard.shard import SKIP
+
+if TYPE_CHECKING:
+    from aioshard.formats.columnar.filters.filter import Filter
 
 _SAMPLE = 8  # Items of a long list whose sizes stand for all.
 
@@ -56,15 +59,43 @@ class Functions:
     select_columns: Callable[[Any], Any] | None = None
     skips_corrupt: bool = False
     needs_every_record: bool = False
+    filter: "Filter | None" = None
+    """For row formats. A columnar producer applies its own."""
+    schema: Any = None
+    """The types that the filter sees, if they are fixed."""
 
     def apply(self, encoded: Encoded) -> Outcome:
-        outcome = self._decode(*encoded)
+        if self.filter is None:
+            outcome = self._decode(*encoded, self.select_columns)
+        else:
+            outcome = self._matching(self._decode(*encoded, None), self.filter)
         if self.where is not None or self.transform is not None:
             self._filter_and_transform(outcome)
         return outcome
 
-    def _decode(self, frames: list[Any], decode: Decode | list[Decode]) -> Outcome:
-        select = self.select_columns
+    def _matching(self, decoded: Outcome, filter: "Filter") -> Outcome:
+        """Columns are selected afterwards, since the filter may use others."""
+        mask, errors = filter.test_records(decoded.records, self.schema)
+        select, kept = self.select_columns, list[int]()
+        outcome = Outcome(kept=kept, corrupt=decoded.corrupt, failure=decoded.failure)
+        mask[list(errors)] = True
+        for row in mask.nonzero()[0].tolist():
+            try:
+                if row in errors:
+                    raise errors[row]
+                record = decoded.records[row]
+                outcome.records.append(record if select is None else select(record))
+                kept.append(decoded.kept[row])
+            except ValueError as error:
+                outcome.corrupt.append((decoded.kept[row], error))
+                if not self.skips_corrupt:
+                    break
+        outcome.corrupt.sort(key=lambda each: each[0])
+        return outcome
+
+    def _decode(
+        self, frames: list[Any], decode: Decode | list[Decode], select: Callable[[Any], Any] | None
+    ) -> Outcome:
         if not isinstance(decode, list):
             try:
                 records = decode(frames)

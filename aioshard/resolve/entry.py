@@ -10,6 +10,7 @@ from aioshard.errors import SpecError
 from aioshard.fetch import Fetcher
 from aioshard.resolve.listing import Lister
 from aioshard.resolve.names import Found, as_list, look_up
+from aioshard.resolve.partitions import Pruner
 from aioshard.resolve.places import STDIN, Places, is_normalized
 from aioshard.resolve.strings import Strings
 from aioshard.runtime.tasks import gather
@@ -86,10 +87,12 @@ async def resolve(spec: Spec, fetcher: Fetcher) -> list[Shard]:
     return (await resolve_spec(spec, fetcher)).shards
 
 
-async def resolve_spec(spec: Spec, fetcher: Fetcher, *, missing_ok: bool = False) -> Resolved:
+async def resolve_spec(
+    spec: Spec, fetcher: Fetcher, *, missing_ok: bool = False, pruner: Pruner | None = None
+) -> Resolved:
     """The files in reading order. Duplicates are dropped, unless each was named literally."""
     items = _items(spec)
-    lister, places = Lister(fetcher, missing_ok=missing_ok), Places()
+    lister, places = Lister(fetcher, missing_ok=missing_ok, pruner=pruner), Places()
     if await _are_listed(lister, items):
         return Resolved(cast(list[Shard], items), set(), set())
     texts = [item for item in items if isinstance(item, str)]

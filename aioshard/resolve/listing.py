@@ -3,9 +3,11 @@
 import bisect
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from aioshard.errors import SpecError
 from aioshard.fetch import Fetcher
+from aioshard.resolve.partitions import Pruner, may_prune_below
 from aioshard.runtime.tasks import map_bounded
 from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Directory, Shard
@@ -16,6 +18,7 @@ from aioshard.urls import split_query
 # Up to this many folders are listed at once, in one round trip. Past it, one recursive listing of
 # their parent takes fewer requests on an object store, where folders cost nothing to cross.
 MANY_FOLDERS = 32
+_MANY_PARTITIONS = 128  # The same, while a deeper level may yet be pruned.
 
 _ENTRIES_PER_STEP = 256  # Entries handled between checks of the time slice.
 
@@ -45,6 +48,14 @@ class Listing:
         self._shards = shards
         self._urls = sorted([*shards, *folders])
 
+    @classmethod
+    def of_files(cls, listings: Iterable["Listing"]) -> "Listing":
+        shards = {url: shard for each in listings for url, shard in each._shards.items()}
+        return cls(shards, set(), recursive=True)
+
+    def folders(self) -> list[str]:
+        return [url for url in self._urls if url.endswith("/")]
+
     def starting(self, start: str) -> list[str]:
         first = bisect.bisect_left(self._urls, start)
         last = bisect.bisect_right(self._urls, start, first, key=lambda url: url[: len(start)])
@@ -65,7 +76,8 @@ class Listing:
 class Lister:
     """Lists folders for one call of `resolve`."""
 
-    def __init__(self, fetcher: Fetcher, *, missing_ok: bool) -> None:
+    def __init__(self, fetcher: Fetcher, *, missing_ok: bool, pruner: Pruner | None = None) -> None:
+        self._pruner = pruner
         self.fetcher = fetcher
         self.missing_ok = missing_ok
         self.timeslice = Timeslice()
@@ -127,7 +139,7 @@ class Lister:
     async def contents(self, folder: str, listing: Listing | None = None) -> list[Shard] | None:
         """The data below a folder, sorted; `None` if nothing at all is there."""
         if listing is None or not listing.recursive:
-            listing = await self.scan(folder, recursive=True)
+            listing = await self._scan_below(folder)
         urls = listing.starting(folder)
         if urls:
             self.folders.add(folder)
@@ -140,6 +152,24 @@ class Lister:
                     shards.append(renamed(shard, name))
             await self.timeslice.yield_if_due()
         return shards if urls else None
+
+    async def _scan_below(self, top: str) -> Listing:
+        """A recursive listing, without the partition folders that the pruner turns down."""
+        if (pruner := self._pruner) is None or not pruner.keys:
+            return await self.scan(top, recursive=True)
+        listings, whole, level = list[Listing](), list[str](), [top]
+        while level:
+            found = await map_bounded(partial(self.scan, recursive=False), level)
+            listings += found
+            folders = [url for each in found for url in each.folders() if url not in level]
+            wanted = await pruner.folders_to_list(top, folders) if folders else []
+            if len(folders) == len(wanted) > _MANY_PARTITIONS:
+                whole += level
+                break
+            level = [folder for folder in wanted if may_prune_below(pruner, top, folder)]
+            whole += set(wanted).difference(level)
+        listings += await map_bounded(partial(self.scan, recursive=True), whole)
+        return Listing.of_files(listings)
 
 
 def refuse_table(folder: str, name: str) -> None:

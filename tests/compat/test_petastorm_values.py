@@ -165,4 +165,10 @@ def test_types_that_numpy_lacks(tmp_path, path, kind, stored, wanted):
 def test_a_value_that_python_cannot_hold_names_its_column(tmp_path):
     write(tmp_path, pa.array([2**30], pa.date32()))
     with pytest.raises(ValueError, match=r"column 'k'.*cannot hold"):
-        ids(petastorm.make_batch_reader(tmp_path, filters=[("k", ">", "2020-01-01")]))
+        ids(petastorm.make_batch_reader(tmp_path, predicate=petastorm.in_set(["2020-01-01"], "k")))
+
+
+def test_filters_leave_other_partitions_unread(make, tmp_path):
+    write(tmp_path, NUMBERS)
+    (tmp_path / "k=10" / "a.parquet").write_bytes(b"damaged")
+    assert ids(make(tmp_path, filters=[("k", "<", "10")])) == [0, 1]

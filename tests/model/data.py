@@ -49,6 +49,9 @@ class DataSet:
     def text(self, number):
         return "abcdefg"[number % 7] * (self.width // 2 + number * 7919 % self.width)
 
+    def filters(self, keeps):
+        return [("id", "in", [n for rows in self.shards().values() for n in rows if keeps(n)])]
+
     def is_corrupt(self, number):
         return self.corrupt_every is not None and number % self.corrupt_every == 3
 

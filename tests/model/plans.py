@@ -20,7 +20,9 @@ class Plan:
     """The options that `open` and a table's `reader` both take."""
     shuffle_buffer: str
     drops_every: int | None
-    """`where`, or `transform` with `SKIP`, drops the rows whose number this divides."""
+    """`where` or `SKIP` drops the rows whose number this divides, and runs of 8."""
+    uses_filters: bool
+    """Whether `filters` drops them instead, where the format has columns."""
     transforms: bool
     schema: object
     """For JSON and JSON Lines."""
@@ -41,7 +43,7 @@ class Plan:
     def allows_one_view(self):
         """A columnar reader with `where` gives either records or Arrow batches."""
         is_columnar = self.data[0].is_columnar and not (self.mix or self.transforms)
-        return is_columnar and self.drops_every is not None
+        return is_columnar and self.drops_every is not None and not self.uses_filters
 
     @property
     def allows_payloads(self):
@@ -58,7 +60,9 @@ class Plan:
 
     def keeps(self, number):
         is_table = self.data[number // ROWS_PER_SET].index
-        return bool(is_table or not self.drops_every or number % self.drops_every)
+        return bool(
+            is_table or not self.drops_every or (number % self.drops_every and number // 8 % 3)
+        )
 
     def number_of(self, record):
         """A record's number, having checked the rest of it."""
@@ -88,6 +92,9 @@ class Plan:
         stack.push_async_callback(api.call, api.close, reader)
         return reader, client
 
+    def _filters(self, data):
+        return self.drops_every and self.uses_filters and data.format != "text"
+
     def _open_options(self, data):
         options = {
             "shuffle_buffer": self.shuffle_buffer,
@@ -95,7 +102,9 @@ class Plan:
         }
         if data.format in ("json", "jsonl"):
             options["schema"] = self.schema
-        if self.drops_every and self.transforms and self.order["seed"] % 2:
+        if self._filters(data):
+            options["filters"] = data.filters(self.keeps)
+        elif self.drops_every and self.transforms and self.order["seed"] % 2:
             options["transform"] = lambda r: (
                 _upper(r) if self.keeps(row_of(r)[0]) else aioshard.SKIP
             )
@@ -143,6 +152,7 @@ def draw_plan(rng):
         },
         shuffle_buffer=rng.choice(["2KiB", "100KiB", "64MiB"]),
         drops_every=rng.choice([None, None, None, 2, 5]),
+        uses_filters=rng.random() < 0.5,
         transforms=rng.random() < 0.25,
         skips=skips,
         shares_client=rng.random() < 0.5,

@@ -332,3 +332,13 @@ def test_ray_is_loaded_only_on_request_and_named_if_missing():
             print(error)
     """
     assert "aioshard[ray]" in run_python(script)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_filters(on_ray, tmp_path, suffix):
+    pc, shards = need_package("pyarrow.compute"), need_package("tests.reading.test_filters")
+    for key in "01", "02", "x":
+        shards.write(tmp_path / f"k={key}" / f"a.{suffix}", [{"id": n} for n in range(50)])
+    filters = (pc.field("k") == "01") & (pc.field("id") > 47)
+    rows = on_ray(rows_of, tmp_path, filters=filters, override_num_blocks=2)
+    assert rows == [{"id": 48, "k": "01"}, {"id": 49, "k": "01"}]

@@ -485,3 +485,14 @@ def test_a_tables_error_keeps_its_url(tmp_path):
     with pytest.raises(aioshard.ChangedError) as caught:
         drain(load(dataset, 1, batch_size=3))
     assert caught.value.url == str(tmp_path / "00.txt")
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_filters_in_forked_workers(tmp_path, suffix):
+    pc, shards = need_package("pyarrow.compute"), need_package("tests.reading.test_filters")
+    for day in range(4):
+        shards.write(tmp_path / f"day={day}" / f"a.{suffix}", [{"id": n} for n in range(50)])
+    dataset = ShardDataset(tmp_path, filters=(pc.field("day") > 1) & (pc.field("id") == 7))
+    wanted = [{"id": 7, "day": 2}, {"id": 7, "day": 3}]
+    assert list(dataset) == wanted
+    assert list(load(pickle.loads(pickle.dumps(dataset)), 2)) == wanted

@@ -17,6 +17,7 @@ import aioshard
 from aioshard.compat._readers import predicates
 from aioshard.compat._readers.batches import BatchIterator
 from aioshard.compat._readers.columns import ColumnMaker
+from aioshard.compat._readers.filters import Filters
 from aioshard.compat._readers.options import DEFAULT_WORKERS, Options
 from aioshard.compat._readers.reader import Pass, Reader
 from aioshard.compat._readers.rows import row_filter, row_maker
@@ -50,10 +51,10 @@ def open_reader(url: Any, options: Options, *, batched: bool, mismatch: Exceptio
         wanted = options.schema_fields
         chosen = whole if wanted is None else whole.create_schema_view(wanted)
         transform = Transform(options.transform_spec, chosen)
-        predicate = _predicate(options, whole)
+        filters, predicate = _conditions(options, whole, stored)
         tested = sorted(predicate.get_fields()) if predicate else []
         columns = list(dict.fromkeys([*chosen.fields, *tested]))
-        arguments: dict[str, Any] = {**options.order(), "columns": columns}
+        arguments: dict[str, Any] = {**options.order(), "columns": columns, "filters": filters}
         # Arrays are decoded only in rows, so a predicate on them runs as `where`.
         if tested and (not batched or any(whole.fields[n].codec in _ARRAY_CODECS for n in tested)):
             arguments["where"], predicate = row_filter(predicate), None
@@ -91,15 +92,18 @@ def _row_workers(options: Options, *functions: Any) -> dict[str, Any]:
     return {"workers": count, "pool": "process"}
 
 
-def _predicate(options: Options, schema: Unischema) -> Any:
-    parts = [predicates.from_filters(options.filters)] if options.filters else []
+def _conditions(options: Options, schema: Unischema, stored: Any) -> tuple[Any, Any]:
+    """The `filters` for `aioshard.open`, and a predicate for what those cannot say."""
+    parts: list[Any] = [Filters(options.filters)] if options.filters else []
     if options.predicate is not None:
         parts.append(predicates.checked(options.predicate))
         if not options.predicate.get_fields():
             raise ValueError("the predicate's get_fields() must name at least one field")
     for part in parts:
         schema.require(part.get_fields(), "the predicate")
-    return predicates.in_reduce(parts, all) if len(parts) > 1 else next(iter(parts), None)
+    if filters := parts[0].native(stored) if options.filters else None:
+        del parts[0]
+    return filters, predicates.in_reduce(parts, all) if len(parts) > 1 else next(iter(parts), None)
 
 
 def _cache(options: Options, owned: ExitStack) -> aioshard.Cache | None:

@@ -25,6 +25,7 @@ class Operands:
         self._field = field
         self._given = [_plain(operand) for operand in operands if operand is not None]
         self._kinds = list(dict.fromkeys(map(_kind, self._given)))
+        self.are_text = set(self._kinds) <= {str}
         self._by_kind: dict[type, Collection[Any]] = {}
 
     def comparable_with(self, value: Any) -> list[tuple[Any, Collection[Any]]]:

@@ -1,7 +1,6 @@
 """Row filters. Any object with `get_fields` and `do_include` is one."""
 
 import hashlib
-import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -132,50 +131,3 @@ class in_negate(in_reduce):
 
 def _opposite(answers: list[Any]) -> Any:
     return np.logical_not(answers[0]) if np.ndim(answers[0]) else not answers[0]
-
-
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "=": operator.eq,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-_MEMBERSHIPS = ("in", "not in")
-
-
-class _Comparison(_OnOneField):
-    def __init__(self, term: Any) -> None:
-        match term:
-            case [str(name), str(sign), operand] if sign in _MEMBERSHIPS:
-                if isinstance(operand, str | bytes) or not isinstance(operand, Iterable):
-                    raise ValueError(f"the filter {term!r} needs a list or a set of values")
-                operands = operand
-            case [str(name), str(sign), operand] if sign in _OPERATORS and operand is not None:
-                operands = [operand]
-            case _:
-                raise ValueError(f"a filter must be like ('day', '>=', 3), not {term!r}")
-        self._field, self._sign, self._operands = name, sign, Operands(name, operands)
-
-    def do_include(self, values: Values) -> bool:
-        if (value := values[self._field]) is None:
-            return False
-        pairs = self._operands.comparable_with(value)
-        if self._sign in _MEMBERSHIPS:
-            return any(each in choices for each, choices in pairs) == (self._sign == "in")
-        ((value, (operand,)),) = pairs
-        if value != value or operand != operand:  # A Decimal refuses to be ordered against NaN.
-            return self._sign == "!="
-        return bool(_OPERATORS[self._sign](value, operand))
-
-
-def from_filters(filters: Any) -> PredicateBase:
-    """pyarrow's `filters`: a list of terms that must all hold, or a choice of such lists."""
-    match filters:
-        case [[str(), *_], *_]:
-            return in_reduce(map(_Comparison, filters), all)
-        case [[_, *_], *_]:
-            return in_reduce(map(from_filters, filters), any)
-    raise ValueError(f"filters must be a list of tuples, or a list of such lists, not {filters!r}")

@@ -58,12 +58,27 @@ class _Table(NamedTuple):
         places = range(at + 4, at + 4 + 24 * _read(self.data, at, "I"), 24)
         return [Block(*struct.unpack_from("<QI4xQ", self.data, place)) for place in places]
 
+    def children(self, field: int) -> "list[_Table]":
+        at = self.child(field).at
+        places = range(at + 4, at + 4 + 4 * _read(self.data, at, "I"), 4)
+        return [_Table(self.data, place + _read(self.data, place, "I")) for place in places]
+
+    def text(self, field: int) -> str:
+        at = self.child(field).at
+        return self.data[at + 4 : at + 4 + _read(self.data, at, "I")].decode()
+
     def _place(self, field: int) -> int:
         vtable, entry = self.at - _read(self.data, self.at, "i"), 4 + 2 * field
         if entry >= _read(self.data, vtable, "H"):
             return 0
         distance = _read(self.data, vtable + entry, "H")
         return distance and self.at + distance
+
+
+def schema_metadata(message: bytes) -> list[tuple[str, str]]:
+    """The pairs in a serialized schema. pyarrow gives them as a dict, which drops repeated keys."""
+    schema = _Table(message, 8 + _read(message, 8, "I")).child(2)
+    return [(pair.text(0), pair.text(1)) for pair in schema.children(2)]
 
 
 def _read(data: bytes, at: int, code: str) -> int:

@@ -32,6 +32,22 @@ class RowGroup(NamedTuple):
     weight: int
 
 
+class Statistics(NamedTuple):
+    """What is known of a column in one row group. A flag is false only if that is certain.
+
+    `low` and `high` bound all values but null and NaN, or are both `None`. `family` says what they
+    are: "number", "bool", "bytes" (also for text, as UTF-8), or exact seconds for "date" (also for
+    a timestamp without a zone), "instant", "time" and "duration".
+    """
+
+    has_values: bool
+    has_nulls: bool
+    has_nan: bool
+    family: str | None
+    low: Any
+    high: Any
+
+
 class Layout(ABC):
     """A columnar file's `schema` and `row_groups`, and their decoder. Any thread may use it."""
 
@@ -45,6 +61,10 @@ class Layout(ABC):
     @abstractmethod
     def decode(self, row_group: int, names: Sequence[str], data: Sequence[Bytes]) -> "pa.Table":
         """These columns, in this order, from the bytes of their `ranges`. Raises `CorruptError`."""
+
+    def statistics(self, row_group: int, path: tuple[str, ...]) -> Statistics | None:
+        """What the footer tells of a column, or of a field in its structs. By default, nothing."""
+        return None
 
 
 LayoutSteps = Generator[list[Range], list[bytes], Layout]

@@ -9,17 +9,23 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
 from aioshard.errors import CorruptError, SpecError
+from aioshard.formats.columnar.base import Layout, Statistics
+from aioshard.formats.columnar.matches import Matches
+from aioshard.formats.columnar.statistics import of_constant
 from aioshard.formats.columnar.types import cast_table, completed, normalized, widened
 from aioshard.formats.columnar.unischema import Field
 from aioshard.formats.partitions import Partitions
 from aioshard.formats.selection import matching, no_such_column, unmatched
 from aioshard.shard import Shard
 from aioshard.urls import redact
+
+if TYPE_CHECKING:
+    from aioshard.formats.columnar.filters.filter import Filter
 
 
 class BatchSchema(NamedTuple):
@@ -30,22 +36,41 @@ class BatchSchema(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """What to read from one shard, the values that its folders add, and the schema of its rows."""
+    """What to read from one shard, the values that its folders add, and the schema of its rows.
+
+    The last `hidden` columns of that schema are read only for the `filter`.
+    """
 
     url: str
     names: list[str]
     constants: dict[str, pa.Scalar]
     schema: pa.Schema
     batches: BatchSchema
+    filter: "Filter | None"
+    hidden: int
 
-    def conform(self, table: pa.Table) -> pa.Table:
-        """A decoded table, with the folders' values and with nulls for what the shard lacks."""
+    def conform(self, table: pa.Table) -> Matches:
+        """The rows that match, with the folders' values and with nulls for what the shard lacks."""
         for name, value in self.constants.items():
             table = table.append_column(name, pa.repeat(value, table.num_rows))
         try:
-            return cast_table(table, self.schema)
+            table = cast_table(table, self.schema)
+            mask = None if self.filter is None else self.filter.mask(table)
         except ValueError as error:
             raise CorruptError(str(error), url=self.url) from error
+        if self.hidden:
+            table = table.select(range(table.num_columns - self.hidden))
+        return Matches(table) if mask is None or mask.all() else Matches(table.filter(mask), mask)
+
+    def may_match(self, layout: Layout, row_group: int) -> bool:
+        def statistics_of(path: tuple[str, ...]) -> Statistics | None:
+            if path[0] in self.constants:
+                return of_constant(self.constants[path[0]])
+            if path[0] in self.names:
+                return layout.statistics(row_group, path)
+            return of_constant(pa.NA)
+
+        return self.filter is None or self.filter.may_match(self.schema, statistics_of)
 
 
 class TableDecoder(NamedTuple):
@@ -79,12 +104,16 @@ class Columns:
         wanted: Sequence[str | re.Pattern[str]] | None,
         partitions: Partitions,
         unischema: Mapping[str, Field],
+        filter: "Filter | None",
         *,
         maps_as_dicts: bool,
     ) -> None:
         self._first = first
         self._first_names = set(stored.names)
         self._wanted = wanted
+        self._filter = filter
+        self._tested = filter.names if filter else []
+        self._is_checked = False
         self._partitions = partitions
         self._unischema = unischema
         self._partition_fields = {
@@ -105,7 +134,7 @@ class Columns:
 
     def missing(self) -> list[str | re.Pattern[str]]:
         """The wanted names and patterns that match no known column."""
-        return unmatched(self._wanted or (), self._known)
+        return unmatched([*(self._wanted or ()), *self._tested], self._known)
 
     def look_in(self, shard: Shard, stored: pa.Schema) -> None:
         """Add the missing columns that this shard has, before any shard is fitted."""
@@ -116,6 +145,9 @@ class Columns:
     def check_wanted(self) -> None:
         if missing := self.missing():
             raise no_such_column(missing[0], self._known, self._first.url)
+        if self._filter is not None and not self._is_checked:
+            self._filter.check(pa.schema(self._known.values()), self._first.url)
+            self._is_checked = True
 
     def fit(self, shard: Shard, stored: pa.Schema) -> Fit:
         """Widen the schema to hold this shard's values too, or raise if they conflict."""
@@ -124,9 +156,11 @@ class Columns:
         has_wanted = self._wanted is not None and not own.keys().isdisjoint(names)
         if self._first_names.isdisjoint(counts) and not has_wanted:
             raise _conflict(shard, "it has no column in common with", self._first.url)
-        if twice := [name for name in names if counts[name] > 1]:
+        hidden = [name for name in self._tested if name not in names]
+        if twice := [name for name in names + hidden if counts[name] > 1]:
             raise SpecError(f"two columns are named {twice[0]!r}; leave it out", url=shard.url)
         self._widen(shard, {name: own[name] for name in names if name in own})
+        names += hidden
         fields = [completed(self._known.get(name), own.get(name)) for name in names]
         constants = {
             name: pa.scalar(self._partition_value(shard, name), own[name].type)
@@ -135,7 +169,13 @@ class Columns:
         }
         # Some column must be decoded, since only that proves the footer's count of rows.
         to_read = [name for name in names if counts[name]] or stored.names[:1]
-        return Fit(shard.url, to_read, constants, pa.schema(fields, self._metadata), self.batches)
+        schema = pa.schema(fields, self._metadata)
+        try:
+            if self._filter is not None:
+                self._filter.bound(schema)
+        except ValueError as error:
+            raise _conflict(shard, f"{error}, unlike in", self._first.url) from error
+        return Fit(shard.url, to_read, constants, schema, self.batches, self._filter, len(hidden))
 
     def _choose(self, shard: Shard) -> None:
         names = self._chosen(list(self._known))

@@ -39,6 +39,13 @@ class FixedSchema:
     is_inferred: bool = False
     would_give: Callable[[str], object] | None = None
     """Whether a column that the schema lacks was asked for. If so, it is not dropped."""
+    hidden: Collection[str] = ()
+    """The columns that only a filter needs."""
+
+    @property
+    def shown(self) -> pa.Schema:
+        fields = [field for field in self.schema if field.name not in self.hidden]
+        return pa.schema(fields, self.schema.metadata)
 
     def of_records(self, records: list[Any], constants: Mapping[str, object]) -> pa.Table:
         """`constants` are the values of the columns that a record lacks."""

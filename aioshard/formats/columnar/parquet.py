@@ -1,5 +1,6 @@
 """Parquet: pyarrow decodes it, from bytes that are already in memory."""
 
+import marshal
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -10,8 +11,10 @@ import pyarrow.parquet as pq
 
 from aioshard.arguments import KIB
 from aioshard.errors import CorruptError, LimitError, SpecError
-from aioshard.formats.columnar.base import Bytes, Layout, LayoutSteps, Range, RowGroup
-from aioshard.formats.columnar.parquet_footer import ELSEWHERE, ENCRYPTED, row_groups
+from aioshard.formats.columnar.base import Bytes, Layout, LayoutSteps, Range, RowGroup, Statistics
+from aioshard.formats.columnar.parquet_footer import ELSEWHERE, ENCRYPTED, parse_footer
+from aioshard.formats.columnar.statistics import ParquetStatistics
+from aioshard.formats.columnar.values import type_at
 
 _FIRST_TAIL = 64 * KIB  # Holds the footer of about 500 column chunks.
 _MAGIC, _ENCRYPTED = b"PAR1", b"PARE"
@@ -75,10 +78,11 @@ class _Layout(Layout):
         self._leaves: dict[str, list[int]] = {name: [] for name in self.schema.names}
         for leaf, path in enumerate(reader.column_paths):
             self._leaves[path[0]].append(leaf)
-        self._chunks, self._overrun = row_groups(footer)
+        self._chunks, self._overrun, self._ordered, self._writer = parse_footer(footer)
+        self._statistics: dict[tuple[str, ...], tuple[int, ParquetStatistics] | None] = {}
         self.row_groups: list[RowGroup] = []
         offset, leaves = 0, len(reader.column_paths)
-        for rows, weight, starts, _ in self._chunks:
+        for rows, weight, starts, *_ in self._chunks:
             if len(starts) != leaves or (rows and not leaves):
                 raise ValueError("a row group does not fit the schema")
             if rows:
@@ -86,7 +90,7 @@ class _Layout(Layout):
             self.row_groups.append(RowGroup(offset, rows, weight))
 
     def ranges(self, row_group: int, names: Sequence[str]) -> list[Range]:
-        _, _, starts, sizes = self._chunks[row_group]
+        _, _, starts, sizes, _ = self._chunks[row_group]
         return [self._checked(starts[leaf], sizes[leaf]) for leaf in self._leaves_of(names)]
 
     def decode(self, row_group: int, names: Sequence[str], data: Sequence[Bytes]) -> pa.Table:
@@ -99,6 +103,24 @@ class _Layout(Layout):
                 raise ValueError(f"a row group has {table.num_rows} of its {rows} rows")
             table.validate()
             return table.select(names)
+
+    def statistics(self, row_group: int, path: tuple[str, ...]) -> Statistics | None:
+        if path not in self._statistics:
+            with _decoding(self._url):
+                self._statistics[path] = self._statistics_reader(path)
+        if (found := self._statistics[path]) is None:
+            return None
+        (leaf, read), chunks = found, self._chunks[row_group]
+        return read(marshal.loads(chunks.statistics)[leaf], chunks.rows)
+
+    def _statistics_reader(self, path: tuple[str, ...]) -> tuple[int, ParquetStatistics] | None:
+        assert self._metadata is not None
+        kind, column = type_at(self.schema, path), self._metadata.schema.column
+        leaves = [n for n in self._leaves.get(path[0], ()) if column(n).path == ".".join(path)]
+        if kind is None or len(leaves) != 1 or column(leaf := leaves[0]).max_repetition_level:
+            return None
+        is_ordered = leaf in self._ordered
+        return leaf, ParquetStatistics(column(leaf), kind, self._writer, is_ordered=is_ordered)
 
     def _read(self, file: pa.NativeFile, row_group: int, leaves: list[int]) -> pa.Table:
         """All rows at once, or in ever smaller batches while a column is too large for one."""

@@ -4,6 +4,7 @@ pyarrow's accessors for chunks end the process on a damaged or encrypted one, an
 size of strings once decoded.
 """
 
+import marshal
 import re
 from array import array
 from typing import NamedTuple
@@ -27,21 +28,34 @@ class RowGroup(NamedTuple):
     weight: int
     starts: "array[int]"
     sizes: "array[int]"
+    statistics: bytes
+    """A list of each chunk's struct, marshalled, since as objects they take five times as much."""
 
 
-def row_groups(footer: bytes) -> tuple[list[RowGroup], int]:
-    """The row groups, and how many bytes past its stated size a chunk may reach."""
+class Footer(NamedTuple):
+    groups: list[RowGroup]
+    overrun: int
+    """How many bytes past its stated size a chunk may reach."""
+    ordered: set[int]
+    """The leaf columns whose statistics are declared to be in their type's order."""
+    writer: bytes
+
+
+def parse_footer(footer: bytes) -> Footer:
     metadata, _ = parse(footer, digests={4: _row_group})
     groups = get_list(metadata, 4, RowGroup)
     # Some writers leave the total at zero.
     if get(metadata, 3, int) not in (0, sum(group.rows for group in groups)):
         raise CorruptError("the row groups do not add up to the file's count of rows")
-    return groups, _OVERRUN if _understates_sizes(metadata.get(6)) else 0
+    writer = found if isinstance(found := metadata.get(6), bytes) else b""
+    orders = found if isinstance(found := metadata.get(7), list) else []
+    ordered = {leaf for leaf, order in enumerate(orders) if order in ({1: {}}, {2: {}})}
+    return Footer(groups, _OVERRUN if _understates_sizes(writer) else 0, ordered, writer)
 
 
-def _understates_sizes(writer: object) -> bool:
+def _understates_sizes(writer: bytes) -> bool:
     """Before 1.2.9, parquet-mr left the dictionary page's header out of a chunk's size."""
-    if not isinstance(writer, bytes) or b"parquet-mr" not in writer.lower():
+    if b"parquet-mr" not in writer.lower():
         return False
     version = _PARQUET_MR.match(writer)
     return version is None or tuple(map(int, version.groups())) < (1, 2, 9)
@@ -51,8 +65,9 @@ def _row_group(group: Struct) -> RowGroup:
     rows, weight, starts, sizes = get(group, 3, int), 0, array("q"), array("q")
     if not 0 <= rows <= _MOST_ROWS:
         raise CorruptError(f"a row group is said to have {rows:,} rows")
+    statistics = []
     for chunk in get_list(group, 1, dict):
-        start, size = ELSEWHERE if chunk.get(1) else ENCRYPTED, 0
+        start, size, column = ELSEWHERE if chunk.get(1) else ENCRYPTED, 0, {}
         if not chunk.get(1) and 8 not in chunk:
             column = get(chunk, 3, dict)
             start, size = max(0, get(column, 9, int)), get(column, 7, int)
@@ -62,7 +77,8 @@ def _row_group(group: Struct) -> RowGroup:
             weight += _decoded_size(column, max(rows, get(column, 5, int)), dictionary_size)
         starts.append(start)
         sizes.append(size)
-    return RowGroup(rows, weight, starts, sizes)
+        statistics.append(found if isinstance(found := column.get(12), dict) else {})
+    return RowGroup(rows, weight, starts, sizes, marshal.dumps(statistics))
 
 
 def _decoded_size(column: Struct, values: int, dictionary_size: int) -> int:

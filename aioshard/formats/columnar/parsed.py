@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from pyarrow import types
@@ -17,6 +17,9 @@ from aioshard.formats.columnar.fixed import FixedSchema, Typing
 from aioshard.formats.frames import Frames
 from aioshard.formats.headers import Completing
 from aioshard.formats.selection import matching
+
+if TYPE_CHECKING:
+    from aioshard.formats.columnar.filters.filter import Filter
 
 _SAMPLE = 64  # Records whose types are tried before those of a whole block are found.
 _LONGEST_PAUSE = 64
@@ -34,7 +37,10 @@ class ArrowDecoder:
         fixed: FixedSchema | None,
         columns: Sequence[Any] | None,
         select: Callable[[Any], Any] | None,
+        shown: Sequence[Any] | None,
     ) -> None:
+        """`columns` and `select` also have those that only a filter needs, and `shown` has not."""
+        self._shown = shown
         self._format = format
         self._fixed = fixed
         self._columns = columns
@@ -63,13 +69,25 @@ class ArrowDecoder:
                 return frames.decode.table(frames.frames())
         return None
 
+    def matching(self, table: pa.Table, filter: "Filter") -> tuple[pa.Table | None, list[int]]:
+        """The rows that match and their indexes, or `None` if each must be tested as a record."""
+        try:
+            mask = filter.mask(table)
+        except ValueError:
+            return None, []
+        if self._fixed:
+            table = table.select(self._fixed.shown.names)
+        elif self._shown is not None:
+            table = table.select(list(dict.fromkeys(matching(self._shown, table.column_names))))
+        return table.filter(mask) if table.num_columns else None, mask.nonzero()[0].tolist()
+
     def of_table(self, table: pa.Table, records: Callable[[int, int], list[Any]]) -> Any:
         """What a buffer holds of a parsed table. `records` decodes a range of its rows."""
         return table if self._fixed else Rows(table, records, 0, len(table))
 
     def of_records(self, records: list[Any]) -> Any:
         if self._fixed:
-            return typed_table(records, self._fixed.schema)
+            return typed_table(records, self._fixed.shown)
         return Rows(None, lambda low, high: records[low:high], 0, len(records))
 
     def _parse(self, frames: Frames) -> pa.Table | None:

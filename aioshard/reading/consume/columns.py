@@ -28,7 +28,7 @@ def chooser(format: Format[Any], columns: tuple[Column, ...] | None) -> Choose |
     if format.columns_by not in (kind, "either"):
         how = f"chooses columns by {format.columns_by}" if format.columns_by else "has no columns"
         raise ValueError(f"the format {format.name} {how}")
-    return _by_position(positions) if positions else _by_name(columns)
+    return _by_position(positions) if positions else by_name(columns)
 
 
 def _by_position(positions: list[int]) -> Choose:
@@ -41,7 +41,7 @@ def _by_position(positions: list[int]) -> Choose:
     return choose
 
 
-def _by_name(columns: tuple[Column, ...]) -> Choose:
+def by_name(columns: tuple[Column, ...]) -> Choose:
     # The names that were chosen, by a record's names. Not `lru_cache`, which does not pickle.
     chosen: dict[tuple[str, ...], list[str]] = {}
 

@@ -3,6 +3,7 @@
 import logging
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from aioshard.batching import View
@@ -102,19 +103,24 @@ class Decoder:
             frames = Frames(block.frames(low, high), (), 0, decode=block.decode)
             table = decoder.parse(frames) if block.parsing is None else None
             table = decoder.convert(frames) if table is None else table
+        kept: Sequence[int] = range(low, high)
+        if table is not None and (filter := self._functions.filter) is not None:
+            table, rows = decoder.matching(table, filter)
+            kept = _shifted(rows, low)
         if table is None:
             records, kept, fault = self(block, low, high, "records")
             return cast(list[Any], ArrowRows(decoder.of_records(records), False)), kept, fault
 
         def decode(start: int, stop: int) -> list[Any]:
-            records, _, fault = self(block, low + start, low + stop, "records")
+            if start == stop:
+                return []
+            records, _, fault = self(block, kept[start], kept[stop - 1] + 1, "records")
             if fault is not None or len(records) < stop - start:
                 raise fault or TypeError("decode_arrow gave a row for a corrupt frame")
             return records
 
         self._column_check.look_at(block, low, high)
-        rows = ArrowRows(decoder.of_table(table, decode), False)
-        return cast(list[Any], rows), range(low, high), None
+        return cast(list[Any], ArrowRows(decoder.of_table(table, decode), False)), kept, None
 
     def _report(self, block: Block, low: int, outcome: Outcome) -> tuple[int, BaseException | None]:
         """Skip the corrupt frames. Gives how many records come before the fault, and the fault."""
@@ -146,7 +152,7 @@ class Decoder:
 
     def _cause(self, block: Block, index: int) -> ValueError:
         """Why a worker process could not decode this frame. Exceptions do not all pickle."""
-        only_decoding = Functions(select_columns=self._functions.select_columns)
+        only_decoding = replace(self._functions, where=None, transform=None)
         corrupt = only_decoding.apply(block.encoded(index, index + 1)).corrupt
         return (corrupt and corrupt[0][1]) or ValueError("a worker could not decode it")
 

@@ -73,7 +73,7 @@ class Receiver:
         self._dropped = math.inf
         """Frames since the last record, once there has been one."""
         self._job: _Job | None = None
-        self.keeps_positions = False
+        self.keeps_positions = self.is_filtered = False
 
     def poll(self, index: FrameIndex, on_loop: bool, view: View) -> DecodedBlock | Signal:
         self._channel.view = view
@@ -188,14 +188,17 @@ class Receiver:
         """The error for an endless reader, if so many empty epochs show that all will be."""
         order, drops = self._order, self.decoder.drops_records
         # Unless records are dropped, only the choice of a piece or row is left to chance.
-        shares = order.world_size if drops else min(order.world_size, self._units)
+        shares = (
+            order.world_size if drops or self.is_filtered else min(order.world_size, self._units)
+        )
         if order.epochs is not None or empty_epochs < empty_epoch_limit(order.shuffle, shares):
             return None
         if drops and self._dropped < _MOST_DROPPED:
             return None
         return SpecError(
             f"epochs=None would never give a record: a whole epoch holds none for rank "
-            f"{order.rank} of {order.world_size}; check the data and where, or use fewer ranks"
+            f"{order.rank} of {order.world_size}; check the data, filters and where, or use fewer "
+            "ranks"
         )
 
 

@@ -26,10 +26,12 @@ def plan_reading(
     order = context.settings.order
     _check_shards(shards, order)
     pieces = Pieces(shards, divisibility(shards))
-    options = {
+    options: State = {
         "format": state_keys(format),
         "shuffle_buffer": order.shuffle_buffer if order.shuffle else None,
     }
+    if (filter := context.settings.filter) is not None:
+        options["filters"] = filter.fingerprint
     data = fingerprint(shards, with_counts=order.even is not None)
 
     def plan(*, whole_shards: bool) -> Plan:

@@ -93,7 +93,7 @@ async def fix_schema(
     heads: Heads,
     threads: Threads,
 ) -> FixedSchema:
-    """The given or inferred schema, narrowed to the chosen columns."""
+    """The given or inferred schema, narrowed to the chosen columns and the filter's."""
     schema, columns = settings.schema, settings.columns
     if is_inferred := isinstance(schema, str):
         await (sample := _Sample(format, settings, heads)).read(shards)
@@ -113,8 +113,12 @@ async def fix_schema(
         chosen = _chosen(columns, names, shards, is_inferred)
     text_columns = [*partitions.types] if format.has_types else names
     would_give = partial(_is_chosen, columns) if is_inferred else None
-    schema = pa.schema([schema.field(name) for name in chosen], schema.metadata)
-    return FixedSchema(schema, names, frozenset(text_columns), is_inferred, would_give)
+    hidden = []
+    if settings.filter is not None and names:
+        settings.filter.check(schema, shards[0].url if shards else "")
+        hidden = [name for name in settings.filter.names if name not in chosen]
+    schema = pa.schema([schema.field(name) for name in chosen + hidden], schema.metadata)
+    return FixedSchema(schema, names, frozenset(text_columns), is_inferred, would_give, hidden)
 
 
 def _chosen(

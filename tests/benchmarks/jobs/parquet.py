@@ -7,6 +7,7 @@ from functools import partial
 from tests.benchmarks.job import BATCH, Job, Knob, Reader, Tally
 
 CHOSEN = ["c03", "c11"]
+FIRST_ID, LAST_ID = 1_585_000, 1_616_999  # A hundredth of the ids, in two files.
 
 
 def events(draw, first, rows):
@@ -26,6 +27,23 @@ def events(draw, first, rows):
         "kept": draw.random(rows) < 0.5,
         "time": 1_700_000_000_000 + 17 * numbers,
         "text": pa.array(text.view("S64")).cast(pa.string()),
+    }
+
+
+def visits(draw, first, rows):
+    """An ascending id, three strings and a float: about 46 bytes a row once compressed."""
+    import numpy as np
+    import pyarrow as pa
+
+    def texts(template, most):
+        return pa.array([template.format(n, n % 997) for n in draw.integers(0, most, rows)])
+
+    return {
+        "id": np.arange(first, first + rows),
+        "user": texts("user-{:09}", 10**9),
+        "place": texts("{:x} Long Street, town {}", 2**24),
+        "page": texts("/articles/{:x}", 2**24),
+        "score": draw.random(rows),
     }
 
 
@@ -72,6 +90,9 @@ def row_groups(folder, columns=None):
 
 
 def ends(batch):
+    if hasattr(batch, "row"):  # A frame of Polars.
+        values = list(zip(batch.row(0), batch.row(-1), strict=True))
+        return repr((batch.columns, values)).encode()
     values = [(column[0].as_py(), column[-1].as_py()) for column in batch.columns]
     return repr((batch.schema.names, values)).encode()
 
@@ -93,6 +114,35 @@ def expected_rows(folder):
     return tally
 
 
+def has_low_score(row):
+    return row["score"] < 0.01
+
+
+def expected_range(folder):
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    tally, ids = Tally(summary=ends), pc.field("id")
+    parts = [each.filter((ids >= FIRST_ID) & (ids <= LAST_ID)) for each in row_groups(folder)]
+    tally.add(pa.concat_tables(parts))
+    return tally
+
+
+def expected_where(folder):
+    tally, rows = Tally(whole_row), (r for group in row_groups(folder) for r in group.to_pylist())
+    tally.add_all(filter(has_low_score, rows), BATCH)
+    return tally
+
+
+def engines(function):
+    """Polars and DuckDB. Polars' `window` is how many row groups it fetches ahead."""
+    ahead, threads = Knob((8, 32, 128, 512), 128), Knob((2, 8, 16, 32, 64), 32)
+    return (
+        Reader("polars", f"polars_parquet:{function}", {"window": ahead}, packages=("polars",)),
+        Reader("duckdb", f"duckdb_parquet:{function}", {"threads": threads}, packages=("duckdb",)),
+    )
+
+
 def dataset(function, files):
     knobs = {
         "window": files,
@@ -105,12 +155,35 @@ def dataset(function, files):
 FILES = (2, 4, 8, 16, 32, 48, 64, 96, 128, 200)
 AS_ARROW = {"expected": partial(expected_groups, None), "summary": ends}
 
+VISITS = Tables(visits, files=32, groups=10, rows=10_000)
+
 JOBS = [
+    Job(
+        name="parquet-filter",
+        data=VISITS,
+        ours="aioshard_filters:id_range",
+        peers=dataset("id_range", Knob(FILES[:5], 32)) + engines("id_range"),
+        expected=expected_range,
+        summary=ends,
+        min_ratio=0.9,
+        goal_ratio=1.2,
+        max_megabytes=450,
+        max_fetched=0.054,  # 8 MB.
+    ),
+    Job(
+        name="parquet-where",
+        data=VISITS,
+        ours="aioshard_parquet:low_scores",
+        peers=dataset("low_scores", Knob(FILES[:5], 4)),
+        expected=expected_where,
+        text_of=whole_row,
+        max_megabytes=450,
+    ),
     Job(
         name="parquet",
         data=Tables(events, files=200, groups=1, rows=20_000),
         ours="aioshard_parquet:groups",
-        peers=dataset("groups", Knob(FILES, 32)),
+        peers=dataset("groups", Knob(FILES, 32)) + engines("groups"),
         min_ratio=0.9,
         goal_ratio=1.0,
         **AS_ARROW,
@@ -120,7 +193,7 @@ JOBS = [
         # Files of just over 8 MB are the hard case: reading a footer weighs most in them.
         data=Tables(equal_columns, files=32, groups=2, rows=21_000),
         ours="aioshard_parquet:chosen_columns",
-        peers=dataset("chosen_columns", Knob(FILES[:5], 32)),
+        peers=dataset("chosen_columns", Knob(FILES[:5], 32)) + engines("chosen_columns"),
         expected=partial(expected_groups, CHOSEN),
         summary=ends,
         max_fetched=0.15,
@@ -147,7 +220,7 @@ JOBS = [
         # 2 GB in groups of 16 MB. The limit is the budget, three groups and the interpreter.
         data=Tables(events, files=1, groups=128, rows=160_000),
         ours="aioshard_parquet:groups",
-        peers=dataset("groups", Knob((1,), 1)),
+        peers=dataset("groups", Knob((1,), 1)) + engines("huge"),
         max_megabytes=450,
         **AS_ARROW,
     ),

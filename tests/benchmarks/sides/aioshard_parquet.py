@@ -3,10 +3,10 @@
 import importlib
 
 import aioshard
-from tests.benchmarks.jobs.parquet import CHOSEN
+from tests.benchmarks.jobs.parquet import CHOSEN, has_low_score
 from tests.benchmarks.sides.aioshard import reader_of, records
 
-__all__ = ["chosen_columns", "groups", "records"]
+__all__ = ["chosen_columns", "groups", "low_scores", "records"]
 
 for name in (
     "aioshard.formats.columnar.batches",
@@ -14,6 +14,7 @@ for name in (
     "aioshard.formats.columnar.unischema",
     "aioshard.reading.produce.columnar.planning",
     "aioshard.reading.produce.columnar.producer",
+    "aioshard.reading.produce.columnar.streams",
     "numpy.typing",
     "pyarrow.compute",
 ):
@@ -28,3 +29,9 @@ async def groups(setting, tally, columns=None):
 
 async def chosen_columns(setting, tally):
     await groups(setting, tally, CHOSEN)
+
+
+async def low_scores(setting, tally):
+    async with reader_of(setting, where=has_low_score) as reader:
+        async for batch in reader.batches(setting.batch):
+            tally.add(batch)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from aioshard.errors import CorruptError, LimitError
 from aioshard.formats.columnar.columns import BatchSchema, Columns, TableDecoder
+from aioshard.formats.columnar.matches import Matches
 from aioshard.formats.columnar.tables import take
 from aioshard.formats.columnar.types import CastError
 from aioshard.formats.frames import Decode
@@ -122,26 +123,32 @@ class OrderedRowsBlock(RowsBlock):
         step: Step,
         window: RowWindow,
         offset: int,
-        table: pa.Table,
+        matches: Matches,
         of: Columns,
         batches: BatchSchema,
     ) -> None:
-        owed = window.owed
-        if len(owed) < table.num_rows:
-            table = take(table, np.arange(owed.start, owed.stop, owed.step))
-        super().__init__(step, window, Rows([table]), owed, of, batches)
+        (table, mask), owed = matches, window.owed
+        places: range | Numbers = owed
+        if mask is not None:
+            places = owed.start + owed.step * np.flatnonzero(
+                mask[owed.start : owed.stop : owed.step]
+            )
+        if len(places) < table.num_rows:
+            table = take(table, places if mask is None else (np.cumsum(mask) - 1)[places])
+        super().__init__(step, window, Rows([table]), places, of, batches)
         self._schedule = schedule
         self._window = window
         self._offset = offset
 
     def progress(self) -> Callable[[int], Progress]:
         schedule, step, offset, ends_step = self._schedule, self.step, self._offset, self.ends_step
-        [(_, _, first, low, _)], cursor, owed, _ = self._window
+        [(_, _, first, low, _)], cursor, _, _ = self._window
+        places = self._places
 
         def progress(delivered: int) -> Progress:
-            if ends_step and delivered == len(owed):
+            if ends_step and delivered == len(places):
                 return step.rest
-            place = owed[delivered - 1]
+            place = int(places[delivered - 1])
             slot, marks = cursor.base + place, (Mark(None, first + low + place + 1),)
             after = Cursor(slot + cursor.step, cursor.stop, cursor.step, slot + 1, marks)
             return schedule.narrowed(step, offset).interrupted(after)
@@ -150,7 +157,7 @@ class OrderedRowsBlock(RowsBlock):
 
 
 class ShuffledRowsBlock(RowsBlock):
-    """A permuted window. The table of a row group that was skipped as damaged is `None`."""
+    """A permuted window. A row group that was pruned, or skipped as damaged, is `None`."""
 
     __slots__ = ("_kept", "_window")
 
@@ -159,7 +166,7 @@ class ShuffledRowsBlock(RowsBlock):
         order: Order,
         step: Step,
         window: RowWindow,
-        tables: Sequence[pa.Table | None],
+        tables: Sequence[Matches | None],
         of: Columns,
         batches: BatchSchema,
     ) -> None:
@@ -172,13 +179,13 @@ class ShuffledRowsBlock(RowsBlock):
             places, parts = _by_parts(sizes, order.shuffle_parts, key)
         kept: range | Numbers = range(len(owed))
         rows = places = places[owed.start : owed.stop : owed.step]
-        if any(table is None for table in tables):
-            intact = np.repeat([table is not None for table in tables], sizes)
+        if any(each is None or each.mask is not None for each in tables):
+            intact = np.concatenate(list(map(_mask_of, tables, sizes)))
             kept = np.flatnonzero(intact[places])
             places = places[kept]
             rows = (np.cumsum(intact) - 1)[places]
         try:
-            taken = take_rows([table for table in tables if table is not None], rows)
+            taken = take_rows([each.table for each in tables if each is not None], rows)
         except pa.ArrowException as error:
             raise LimitError(
                 f"a window of these rows cannot be permuted ({error}); lower shuffle_buffer",
@@ -201,6 +208,12 @@ class ShuffledRowsBlock(RowsBlock):
             return step.interrupted(cursor._replace(next=cursor.next + used * cursor.step))
 
         return progress
+
+
+def _mask_of(matches: Matches | None, size: int) -> NDArray[np.bool_]:
+    if matches is None or matches.mask is None:
+        return np.full(size, matches is not None)
+    return matches.mask
 
 
 def _permutation(size: int, key: tuple[object, ...]) -> Numbers:

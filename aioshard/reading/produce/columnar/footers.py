@@ -26,6 +26,9 @@ from aioshard.runtime.threads import Threads
 from aioshard.shard import Shard, pinned
 
 _MOST_LOOKS = 16  # For the schema, past shards that are empty or cannot be opened.
+# The footers fetched ahead grow by one for each piece that is read, and so double in a round
+# trip. Any faster, and the new connections of one burst would hold the event loop.
+_FIRST_AHEAD, _FIRST_AHEAD_FILTERED = 16, 48
 _MOST_HELD = 256
 _MOST_BYTES_HELD = 48 * MIB
 _PARSED_SIZE = 3  # Times the bytes that were fetched for a footer.
@@ -75,26 +78,48 @@ class Footers:
         size = min(_MOST_BYTES_HELD, self._fetcher.budget.share // 4)
         return max(2, min(_MOST_HELD, size // (_PARSED_SIZE * self._largest)))
 
+    @property
+    def first_ahead(self) -> int:
+        """How many footers to fetch ahead at the start."""
+        return _FIRST_AHEAD if self._settings.filter is None else _FIRST_AHEAD_FILTERED
+
     def schema(self) -> pa.Schema | None:
         return None if self.columns is None else self.columns.schema
 
-    async def begin(self, shards: Sequence[Shard]) -> None:
-        """Find the first shard that has rows. Every record, on any rank, has its columns."""
+    async def begin(self, shards: Sequence[Shard], pruned: Sequence[Shard]) -> None:
+        """Find the first shard that has rows. Every record, on any rank, has its columns.
+
+        The folders of the `pruned` shards count for the partitions' types.
+        """
         if not shards:
             return
         unischema = self._tasks.spawn(find_unischema(self._fetcher, self._threads, shards[0]))
         await self.deletions.find(self._fetcher, shards, self._format)
-        self.fetch(shards[0])
+        # With a filter most shards may give nothing but their footers, so those set the pace.
+        for shard in shards[: min(self.first_ahead, self.room) if self._reads_on() else 1]:
+            self.fetch(shard)
         self._unischema = await unischema
         # A Unischema names its partition columns, even those above the folder that was opened.
         named = {*self._settings.named_columns, *self._unischema}
         option = self._settings.partitions
-        self._partitions = await self._threads.run(Partitions, shards, option, named, True)
+        self._partitions = await self._threads.run(
+            Partitions, [*shards, *pruned], option, named, True
+        )
         if self._partitions.types:
             # The first scalar imports pandas, which would hold the loop for half a second.
             await self._threads.run(pa.scalar, 0)
         if (first := await self._first_with_rows(shards)) is not None:
             await self._find_wanted(self._columns_of(first), shards_to_search(shards))
+
+    async def stored_names(self, shards: Sequence[Shard]) -> list[str]:
+        """The columns that the first shard with rows stores itself."""
+        first = await self._first_with_rows(shards)
+        return [] if first is None else list(first.layout.schema.names)
+
+    def _reads_on(self) -> bool:
+        """Whether the first shards are the first to be read, by a reader with a filter."""
+        settings, order = self._settings, self._settings.order
+        return bool(settings.filter and not (order.shuffle or order.rank or settings.state))
 
     async def _first_with_rows(self, shards: Sequence[Shard]) -> Footer | None:
         """If none is found, the first that could be opened."""
@@ -115,7 +140,7 @@ class Footers:
         """Look in these shards for the chosen columns that the first lacks."""
         for low in range(0, len(shards), _MOST_LOOKS):
             if not columns.missing():
-                return
+                break
             for footer in await gather(*map(self._if_readable, shards[low : low + _MOST_LOOKS])):
                 if footer and footer.groups.firsts[-1]:
                     columns.look_in(footer.shard, footer.layout.schema)
@@ -168,6 +193,7 @@ class Footers:
                 names or None,
                 self._partitions,
                 self._unischema,
+                self._settings.filter,
                 maps_as_dicts=self._format.maps_as_dicts,
             )
         return self.columns

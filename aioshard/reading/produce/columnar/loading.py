@@ -10,8 +10,6 @@ from functools import partial
 from itertools import accumulate
 from typing import Self
 
-import pyarrow as pa
-
 from aioshard.arguments import KIB, MIB
 from aioshard.errors import CorruptError
 from aioshard.fetch import Fetcher
@@ -20,6 +18,7 @@ from aioshard.fetch.ranges import merge_ranges
 from aioshard.fetch.readahead import ReadAhead
 from aioshard.fetch.stream import Span, Stream
 from aioshard.formats.columnar.base import Bytes, Range
+from aioshard.formats.columnar.matches import Matches
 from aioshard.reading.channel import Channel
 from aioshard.reading.produce.columnar.footers import Opened
 from aioshard.runtime.tasks import Tasks
@@ -35,7 +34,7 @@ _READ_AHEAD = 48 * MIB  # What two cores decode in a tenth of a second. It grows
 _FREE_GAP = 1 * KIB
 _WANTED_FOR_A_GAP = 16
 
-RowGroupTables = dict[int, pa.Table | CorruptError]
+RowGroupTables = dict[int, Matches | CorruptError]
 
 
 class Read:

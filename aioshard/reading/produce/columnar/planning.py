@@ -15,10 +15,6 @@ from aioshard.reading.produce.columnar.loading import Loader, Read
 from aioshard.runtime.timeslice import Timeslice
 from aioshard.shard import Shard
 
-# Pieces whose footers are fetched ahead. It grows by one for each that is read, and so doubles in a
-# round trip. Any faster, and the new connections of one burst would hold the event loop.
-_FIRST_AHEAD = 16
-
 
 @dataclass(slots=True)
 class StepPlan:
@@ -30,6 +26,8 @@ class StepPlan:
     """The pieces whose shards could not be opened, and why."""
     windows: list[RowWindow] = field(default_factory=list)
     reads: deque[Read] = field(default_factory=deque)
+    pruned: set[tuple[int, int]] = field(default_factory=set)
+    """The row groups in which no row can match, each after the number of its piece."""
 
     def next_read(self) -> Read:
         """Passes over those whose row group an earlier read has taken on."""
@@ -60,7 +58,7 @@ class Planner:
         self._unplanned = asyncio.Queue()
         self._plans: asyncio.Queue[StepPlan | None] = asyncio.Queue()
         self._sizes: deque[int] = deque()
-        self._pieces_ahead = _FIRST_AHEAD
+        self._pieces_ahead = footers.first_ahead
         self._timeslice = Timeslice()
 
     async def next_plan(self) -> StepPlan | None:
@@ -139,7 +137,12 @@ class Planner:
         self, plan: StepPlan, latest: dict[int, Read], piece_number: int, row_group: int
     ) -> None:
         before = latest.get(piece_number)
-        if before is None or before.groups[-1] != row_group:
+        if (piece_number, row_group) in plan.pruned or (before and before.groups[-1] == row_group):
+            return
+        footer, fit = plan.opened[piece_number]
+        if not fit.may_match(footer.layout, row_group):
+            plan.pruned.add((piece_number, row_group))
+        else:
             latest[piece_number] = read = Read(
                 plan.opened[piece_number], row_group, len(plan.opened)
             )

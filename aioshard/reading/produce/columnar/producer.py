@@ -1,10 +1,10 @@
 """The producing side of a reader of columnar shards."""
 
 import anyio
-import pyarrow as pa
 
 from aioshard.errors import CorruptError
 from aioshard.fetch import Fetcher
+from aioshard.formats.columnar.matches import Matches
 from aioshard.plan.progress import Progress
 from aioshard.plan.row_groups import RowSlice, RowWindow
 from aioshard.plan.schedule import Schedule
@@ -79,24 +79,27 @@ class ColumnarProducer:
                 del tables
                 block.ends_step = ends_step = window is plan.windows[-1]
                 await self._put(block)
+            await self._timeslice.yield_if_due()
         return ends_step
 
     async def _table(
         self, plan: StepPlan, held: dict[int, RowGroupTables], rows: RowSlice
-    ) -> pa.Table | None:
+    ) -> Matches | None:
         piece_number, row_group, _, low, high = rows
+        if (piece_number, row_group) in plan.pruned:
+            return None
         if row_group not in held.get(piece_number, ()):
             held.pop(piece_number, None)
             held[piece_number] = await self._loader.take(plan.next_read())
         if isinstance(table := held[piece_number][row_group], CorruptError):
             self._raise_or_skip(table, report=not low)
             return None
-        if high == table.num_rows:
+        if high == table.stored_rows:
             del held[piece_number][row_group]
-        return table.slice(low, high - low)
+        return table.slice(low, high)
 
     async def _block(
-        self, plan: StepPlan, window: RowWindow, tables: list[pa.Table | None]
+        self, plan: StepPlan, window: RowWindow, tables: list[Matches | None]
     ) -> RowsBlock | None:
         order, columns = self._schedule.order, self._footers.columns
         if columns is None or all(table is None for table in tables):
@@ -107,6 +110,7 @@ class ColumnarProducer:
                 ShuffledRowsBlock, order, plan.step, window, tables, columns, batches
             )
         offset = plan.opened[0].footer.layout.row_groups[window.slices[0].row_group].offset
+        assert tables[0] is not None
         arguments = self._schedule, plan.step, window, offset, tables[0], columns, batches
         if len(window.owed) == window.slices[0].rows:
             return OrderedRowsBlock(*arguments)

@@ -7,14 +7,13 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from aioshard.errors import CorruptError
 from aioshard.fetch import Fetcher
 from aioshard.fetch.stream import Stream
 from aioshard.formats.base import Format, parse_bytes
 from aioshard.formats.columnar.base import ColumnarFormat, Layout, RowGroup
 from aioshard.formats.columnar.columns import Fit
+from aioshard.formats.columnar.matches import Matches
 from aioshard.formats.frames import WHOLE_SHARD
 from aioshard.formats.partitions import Partitions
 from aioshard.plan.progress import Mark, Progress
@@ -67,7 +66,7 @@ class StreamSchemas(Footers):
 class _Decoded(NamedTuple):
     """A row group's rows, and the offset of what follows it."""
 
-    table: pa.Table
+    table: Matches
     row_group: RowGroup
     end: int
 
@@ -81,7 +80,7 @@ class _Input:
         self._row = mark.number or 0
         self._row_groups = row_groups
 
-    async def take(self, quota: int) -> list[tuple[RowSlice, pa.Table]]:
+    async def take(self, quota: int) -> list[tuple[RowSlice, Matches]]:
         """The row groups that start within this many decoded bytes."""
         taken = []
         while quota > 0:
@@ -103,11 +102,13 @@ class _StreamRowsBlock(OrderedRowsBlock):
 
     def progress(self) -> Callable[[int], Progress]:
         step, (_, cursor, owed, following) = self.step, self._window
+        places = self._places
 
         def progress(delivered: int) -> Progress:
-            if delivered == len(owed):
+            if delivered == len(places):
                 return step.interrupted(following)
-            return step.interrupted(cursor._replace(next=cursor.next + delivered * cursor.step))
+            used = owed.index(int(places[delivered - 1])) + 1
+            return step.interrupted(cursor._replace(next=cursor.next + used * cursor.step))
 
         return progress
 
@@ -167,12 +168,13 @@ class StreamProducer(StreamingProducer):
                 if owed:
                     window = RowWindow(slices, cursor, owed, following)
                     tables = [table for part in parts for _, table in part]
-                    self._channel.put(await self._block(step, window, tables))
-                    del tables, parts
+                    if (block := await self._block(step, window, tables)).count():
+                        self._channel.put(block)
+                    del tables, parts, block
                     await self._wait_for_room()
                 cursor = following
 
-    async def _block(self, step: Step, window: RowWindow, tables: list[pa.Table]) -> RowsBlock:
+    async def _block(self, step: Step, window: RowWindow, tables: list[Matches]) -> RowsBlock:
         order, columns = self._schedule.order, self._schemas.columns
         assert columns is not None
         if order.shuffle:
@@ -220,5 +222,5 @@ class StreamProducer(StreamingProducer):
         self._skip(error)
 
 
-def _decode(layout: Layout, fit: Fit) -> pa.Table:
+def _decode(layout: Layout, fit: Fit) -> Matches:
     return fit.conform(layout.decode(0, fit.names, []))

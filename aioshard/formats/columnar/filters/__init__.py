@@ -1,0 +1,1 @@
+"""`filters=`: parsing it, evaluating it with pyarrow, and ruling out rows before reading them."""
