@@ -6,6 +6,7 @@ limit. The limit starts small, and grows while the consumer has to wait for data
 """
 
 import asyncio
+import sys
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -66,6 +67,8 @@ class ReadAhead(Generic[U]):
         self._unplanned: deque[list[Stream]] = deque()
         self._limit = _FIRST_LIMIT
         self.soft_limit = soft_limit
+        self.hard_limit = sys.maxsize
+        """For a consumer that works on other threads, where an idle event loop proves nothing."""
         self._grow_until = self._streams_begun = 0
         self._growth = 0.0
         self._all_local = True
@@ -213,7 +216,7 @@ class ReadAhead(Generic[U]):
             most = _LOCAL_SOFT_LIMIT if self._reads_from_disk() else self.soft_limit
             streams = max(_SOFT_LIMIT_STREAMS, self.fetcher.stores.most_requests * 9 // 8)
             soft = min(most, streams * self.consumed // self._streams_begun)
-            self._limit = max(soft, self._limit + int(self._growth * size))
+            self._limit = min(self.hard_limit, max(soft, self._limit + int(self._growth * size)))
 
     def _reads_from_disk(self) -> bool:
         counters = self.fetcher.counters

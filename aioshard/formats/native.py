@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv, json
 
 from aioshard.formats.csv_dialect import Dialect
@@ -41,7 +40,7 @@ def read_csv(data: bytes, encoding: str, dialect: Dialect, names: Sequence[str])
     parse = csv.ParseOptions(delimiter=dialect.delimiter, quote_char=dialect.quote or False)
     table = _read_strings(data, encoding, names, parse)
     # A row of only delimiters may be no record.
-    return None if table is None or _has_empty_row(table) else table
+    return None if table is None or not len(table) or _has_empty_row(table) else table
 
 
 def read_tsv(data: bytes, encoding: str) -> Any:
@@ -122,11 +121,12 @@ def _is_plain(data: bytes, quotes: Any, dialect: Dialect) -> bool:
 
 
 def _has_empty_row(table: pa.Table) -> bool:
-    lengths = None
+    is_empty = np.ones(len(table), bool)
     for column in table.columns:
-        own = pc.binary_length(column)
-        lengths = own if lengths is None else pc.add(lengths, own)
-        if pc.min(lengths).as_py():
+        strings = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        offsets = np.frombuffer(strings.buffers()[1], np.int32, len(table) + 1, 4 * strings.offset)
+        is_empty &= offsets[1:] == offsets[:-1]
+        if not is_empty.any():
             return False
     return True
 

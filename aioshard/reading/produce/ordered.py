@@ -1,5 +1,6 @@
 """The producer that reads a row format in stored order."""
 
+import os
 from concurrent.futures import Future
 from contextlib import aclosing
 from itertools import islice
@@ -19,6 +20,7 @@ from aioshard.runtime.signals import Signal
 _EARLY_SHARDS = 3  # Compressed shards that are decompressed before their turn.
 _EARLY_OUTPUT = 12 * MIB  # For each. Up to 16 MiB, isal gives it in one call without the GIL.
 _COMPRESSED_READ_AHEAD = 24 * MIB  # At 30 ms, this brings more than two cores decompress.
+_PARSED_READ_AHEAD = 32 * MIB  # For each core that parses to Arrow. More would only take memory.
 _SMALL_SHARDS_SIZE = 768 * KIB  # Bytes of small shards that may form one block.
 
 
@@ -120,4 +122,6 @@ class OrderedProducer(StreamingProducer):
             limit = min(_EARLY_OUTPUT, self._budget.share // 16)
             for stream in islice(self.ahead.untouched(), _EARLY_SHARDS):
                 self._pieces.heads.start_early(stream, limit)
+        elif self._pieces.arrow_decoder() is not None:
+            self.ahead.hard_limit = _PARSED_READ_AHEAD * (os.cpu_count() or 1)
         await super()._wait_for_room()
