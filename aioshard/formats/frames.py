@@ -10,7 +10,7 @@ from aioshard.errors import AioshardError, CorruptError, LimitError
 from aioshard.protocols import SplitContext
 
 BLOCK_SIZE = 256 * KIB  # This many bytes of even the shortest records parse in a few milliseconds.
-ARROW_BLOCK_SIZE = 1024 * KIB  # Enough to make a native parser's call on a thread worthwhile.
+ARROW_BLOCK_SIZE = 2048 * KIB  # Enough to make a native parser's call on a thread worthwhile.
 
 Decode = Callable[[list[Any]], list[Any]]
 """Gives one record for each frame. A `ValueError` says that one of the frames is corrupt."""

@@ -20,7 +20,7 @@ from aioshard.runtime.signals import Signal
 _EARLY_SHARDS = 3  # Compressed shards that are decompressed before their turn.
 _EARLY_OUTPUT = 12 * MIB  # For each. Up to 16 MiB, isal gives it in one call without the GIL.
 _COMPRESSED_READ_AHEAD = 24 * MIB  # At 30 ms, this brings more than two cores decompress.
-_PARSED_READ_AHEAD = 32 * MIB  # For each core that parses to Arrow. More would only take memory.
+_PARSED_READ_AHEAD = 16 * MIB  # For each core that parses to Arrow. More would only take memory.
 _SMALL_SHARDS_SIZE = 768 * KIB  # Bytes of small shards that may form one block.
 
 
