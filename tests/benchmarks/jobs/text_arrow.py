@@ -91,10 +91,11 @@ def job(name, suffix, function, types, **targets):
         "part": Knob(tuple(n << 20 for n in (1, 2, 4, 8, 16)), 4 << 20),
         "threads": Knob((8, 16, 32, 64), 32),
     }
-    fetching, threads = Knob((8, 32, 128), 32), Knob((2, 4, 8, 16, 32), 8)
+    fetching = {"window": Knob((8, 32, 128), 32), "batches": Knob((0, 8, 32, 128), 0)}
+    threads = Knob((2, 4, 8, 16, 32), 8)
     peers = (
         Reader("pyarrow.dataset", f"pyarrow_text:{function}", scanning, packages=("pyarrow",)),
-        Reader("polars", f"polars_text:{function}", {"window": fetching}, packages=("polars",)),
+        Reader("polars", f"polars_text:{function}", fetching, packages=("polars",)),
         Reader("duckdb", f"duckdb_text:{function}", {"threads": threads}, packages=("duckdb",)),
     )
     return Job(

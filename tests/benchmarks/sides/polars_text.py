@@ -13,6 +13,13 @@ def scan(setting, tally, function, types):
     options = setting.storage_options
     os.environ["POLARS_CONCURRENCY_BUDGET"] = str(setting.window)
     os.environ["POLARS_MAX_CONCURRENT_SCANS"] = str(setting.window)
+    if setting.batches:  # Otherwise Polars chooses how many files and chunks it fetches ahead.
+        for name in (
+            "NUM_READERS_PRE_INIT",
+            "CSV_CHUNK_PREFETCH_LIMIT",
+            "NDJSON_CHUNK_PREFETCH_LIMIT",
+        ):
+            os.environ[f"POLARS_{name}"] = str(setting.batches)
     store = {
         "aws_access_key_id": options["key"],
         "aws_secret_access_key": options["secret"],
