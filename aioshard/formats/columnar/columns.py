@@ -7,7 +7,7 @@ and after resuming. Its Arrow batches have the schema that holds all the shards 
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,7 +17,7 @@ from aioshard.errors import CorruptError, SpecError
 from aioshard.formats.columnar.base import Layout, Statistics
 from aioshard.formats.columnar.matches import Matches
 from aioshard.formats.columnar.statistics import of_constant
-from aioshard.formats.columnar.types import cast_table, completed, normalized, widened
+from aioshard.formats.columnar.types import cast_exactly, cast_table, completed, normalized, widened
 from aioshard.formats.columnar.unischema import Field
 from aioshard.formats.partitions import Partitions
 from aioshard.formats.selection import matching, no_such_column, unmatched
@@ -48,13 +48,14 @@ class Fit(NamedTuple):
     batches: BatchSchema
     filter: "Filter | None"
     hidden: int
+    cast: Callable[[pa.Table, pa.Schema], pa.Table] = cast_table
 
     def conform(self, table: pa.Table) -> Matches:
         """The rows that match, with the folders' values and with nulls for what the shard lacks."""
         for name, value in self.constants.items():
             table = table.append_column(name, pa.repeat(value, table.num_rows))
         try:
-            table = cast_table(table, self.schema)
+            table = self.cast(table, self.schema)
             mask = None if self.filter is None else self.filter.mask(table)
         except ValueError as error:
             raise CorruptError(str(error), url=self.url) from error
@@ -149,6 +150,24 @@ class Columns:
             self._filter.check(pa.schema(self._known.values()), self._first.url)
             self._is_checked = True
 
+    def union(self, shards: Iterable[tuple[Shard, pa.Schema]]) -> pa.Schema:
+        """The columns of the first shard and of all these. Only those in use must agree."""
+        fields, origins = dict(self._known), dict.fromkeys(self._known, self._first.url)
+        for shard, stored in shards:
+            own = self._fields(shard, stored)
+            used = {*self._chosen(list(own)), *self._tested}
+            for name in fields.keys() - own.keys():
+                fields[name] = fields[name].with_nullable(True)
+            for name, field in own.items():
+                if (usual := fields.get(name)) is None:
+                    fields[name], origins[name] = field.with_nullable(True), shard.url
+                elif (wider := widened(usual, field) or _as_double(usual, field)) is not None:
+                    fields[name] = wider
+                elif name in used:
+                    difference = f"the column {name!r} is {field.type} here, and {usual.type} in"
+                    raise _conflict(shard, difference, origins[name])
+        return pa.schema(fields.values(), self._metadata)
+
     def fit(self, shard: Shard, stored: pa.Schema) -> Fit:
         """Widen the schema to hold this shard's values too, or raise if they conflict."""
         counts, own = Counter(stored.names), self._fields(shard, stored)
@@ -231,6 +250,48 @@ class Columns:
         except ValueError as error:
             reason = f"the folder's value for {name!r} does not fit the Unischema: {error}"
             raise CorruptError(reason, url=shard.url) from error
+
+
+class FixedColumns(Columns):
+    """The chosen columns of a given schema, to which every shard is cast."""
+
+    def __init__(self, schema: pa.Schema, *arguments: Any, maps_as_dicts: bool) -> None:
+        super().__init__(*arguments, maps_as_dicts=maps_as_dicts)
+        self._known = {field.name: field for field in schema}
+        self._metadata = schema.metadata if self._wanted is None else None
+        self._choose(self._first)
+
+    def fit(self, shard: Shard, stored: pa.Schema) -> Fit:
+        names = self.schema.names
+        hidden = [name for name in self._tested if name not in names]
+        fields = [normalized(self._known[name]) for name in names + hidden]
+        to_read = [field.name for field in fields if field.name in stored.names]
+        if twice := [name for name in to_read if stored.names.count(name) > 1]:
+            raise SpecError(f"two columns are named {twice[0]!r}; leave it out", url=shard.url)
+        texts = self._partitions.texts(shard)
+        constants = {
+            field.name: self._constant(shard, field, texts[field.name])
+            for field in fields
+            if field.name in texts and field.name not in to_read
+        }
+        schema, to_read = pa.schema(fields, self._metadata), to_read or stored.names[:1]
+        details = self.batches, self._filter, len(hidden), cast_exactly
+        return Fit(shard.url, to_read, constants, schema, *details)
+
+    def _constant(self, shard: Shard, field: pa.Field, text: str | None) -> pa.Scalar:
+        value = self._partition_value(shard, field.name) if field.name in self._unischema else text
+        try:
+            return cast_table(pa.table({field.name: [value]}), pa.schema([field]))[0][0]
+        except ValueError as error:
+            raise CorruptError(f"in its folder's name, {error}", url=shard.url) from error
+
+
+def _as_double(usual: pa.Field, other: pa.Field) -> pa.Field | None:
+    """For a 64-bit integer and a float. Each value is then checked as it is cast."""
+    kinds = usual.type, other.type
+    if any(map(pa.types.is_integer, kinds)) and any(map(pa.types.is_floating, kinds)):
+        return usual.with_type(pa.float64()).with_nullable(usual.nullable or other.nullable)
+    return None
 
 
 def _conflict(shard: Shard, difference: str, other: str) -> CorruptError:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _PLAIN = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
@@ -13,7 +14,7 @@ _DECIMALS = {38: pa.decimal128, 76: pa.decimal256}  # By the digits that they ke
 
 
 class CastError(ValueError):
-    """A value of the column `name` does not fit the type that other shards have given it."""
+    """A value of the column `name` does not fit the reader's type for it."""
 
     def __init__(self, field: pa.Field, cause: Exception) -> None:
         super().__init__(
@@ -76,6 +77,46 @@ def cast_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
     if table.schema.equals(schema, check_metadata=True):
         return table
     return pa.Table.from_arrays([_cast_column(table, field) for field in schema], schema=schema)
+
+
+def cast_exactly(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """`cast_table` for types that need not be wider. A value that would change is a `CastError`."""
+    result = cast_table(table, schema)
+    for field, column in zip(schema, result.columns, strict=True):
+        try:
+            if column.null_count and not field.nullable:
+                raise ValueError("it may not be null")
+            if field.name in table.schema.names and table[field.name].type != field.type:
+                for before, after in pa.table([table[field.name], column], ["", ""]).to_batches():
+                    _check_same(before, after)
+        except (pa.ArrowException, ValueError) as error:
+            raise CastError(field, error) from error
+    return result
+
+
+def _check_same(before: pa.Array, after: pa.Array) -> None:
+    """pyarrow's safe cast still rounds floats, drops a time of day, and makes `True` of 2."""
+    before, after = (each.cast(_values_type(each.type)) for each in (before, after))
+    kind, nesting = before.type, _nesting(before.type)
+    if kind == after.type or before.null_count == len(before):
+        return
+    if nesting == "struct":
+        for name in set(kind.names).intersection(after.type.names):
+            _check_same(pc.struct_field(before, [name]), pc.struct_field(after, [name]))
+    elif nesting == "list":
+        _check_same(before.flatten(), after.flatten())
+    elif nesting == "map":
+        lists = (pa.ListArray.from_arrays(each.offsets, each.values) for each in (before, after))
+        for pair in zip(*(each.flatten().flatten() for each in lists), strict=True):
+            _check_same(*pair)
+    elif _PLAIN.get(kind, kind) != pa.string() or pa.types.is_integer(after.type):
+        back = after.cast(kind, safe=False)
+        if pa.types.is_floating(kind):
+            before, back = (
+                pc.filter(each, pc.invert(pc.is_nan(before))) for each in (before, back)
+            )
+        if not back.equals(before):
+            raise ValueError(f"it is {kind}, and would change")
 
 
 def _cast_column(table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:

@@ -4,6 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from aioshard.arguments import KIB, MIB
 from aioshard.errors import AccessError, CorruptError, NotFoundError, SpecError, UnavailableError
 from aioshard.fetch import Fetcher
 from aioshard.formats.columnar.base import ColumnarFormat, Layout, LayoutSteps, Range
-from aioshard.formats.columnar.columns import Columns, Fit
+from aioshard.formats.columnar.columns import Columns, Fit, FixedColumns
 from aioshard.formats.columnar.unischema import Field
 from aioshard.formats.partitions import Partitions
 from aioshard.formats.selection import shards_to_search
@@ -71,6 +72,7 @@ class Footers:
         self._partitions = Partitions((), False, (), False)
         self.deletions = Deletions()
         self.columns: Columns | None = None
+        self._fixed = settings.schema if isinstance(settings.schema, pa.Schema) else None
 
     @property
     def room(self) -> int:
@@ -84,7 +86,7 @@ class Footers:
         return _FIRST_AHEAD if self._settings.filter is None else _FIRST_AHEAD_FILTERED
 
     def schema(self) -> pa.Schema | None:
-        return None if self.columns is None else self.columns.schema
+        return self._fixed if self.columns is None else self.columns.schema
 
     async def begin(self, shards: Sequence[Shard], pruned: Sequence[Shard]) -> None:
         """Find the first shard that has rows. Every record, on any rank, has its columns.
@@ -100,7 +102,7 @@ class Footers:
             self.fetch(shard)
         self._unischema = await unischema
         # A Unischema names its partition columns, even those above the folder that was opened.
-        named = {*self._settings.named_columns, *self._unischema}
+        named = {*self._settings.named_columns, *self._settings.schema_names, *self._unischema}
         option = self._settings.partitions
         self._partitions = await self._threads.run(
             Partitions, [*shards, *pruned], option, named, True
@@ -108,8 +110,27 @@ class Footers:
         if self._partitions.types:
             # The first scalar imports pandas, which would hold the loop for half a second.
             await self._threads.run(pa.scalar, 0)
-        if (first := await self._first_with_rows(shards)) is not None:
-            await self._find_wanted(self._columns_of(first), shards_to_search(shards))
+        if (first := await self._first_with_rows(shards)) is None:
+            return
+        if self._fixed is None and self._settings.schema is not None:
+            self._fixed = await self._union(self._columns_of(first), shards)
+            self.columns = None
+        others = shards_to_search(shards) if self._fixed is None else ()
+        await self._find_wanted(self._columns_of(first), others)
+
+    async def _union(self, columns: Columns, shards: Sequence[Shard]) -> pa.Schema:
+        distinct: dict[bytes, pa.Schema] = {}  # So that equal schemas are held once.
+
+        async def schema_of(shard: Shard) -> pa.Schema | None:
+            footer = await self._if_readable(shard)
+            if footer is None or not footer.groups.firsts[-1]:
+                return None
+            schema = footer.layout.schema
+            return distinct.setdefault(schema.serialize().to_pybytes(), schema)
+
+        schemas = await map_bounded(schema_of, shards, self.room)
+        found = [each for each in zip(shards, schemas, strict=True) if each[1] is not None]
+        return await self._threads.run(columns.union, found)
 
     async def stored_names(self, shards: Sequence[Shard]) -> list[str]:
         """The columns that the first shard with rows stores itself."""
@@ -187,7 +208,8 @@ class Footers:
     def _columns_of(self, footer: Footer) -> Columns:
         if self.columns is None:
             names = [each for each in self._settings.columns or () if not isinstance(each, int)]
-            self.columns = Columns(
+            make = Columns if self._fixed is None else partial(FixedColumns, self._fixed)
+            self.columns = make(
                 footer.shard,
                 footer.layout.schema,
                 names or None,
