@@ -47,6 +47,7 @@ class Fit(NamedTuple):
     schema: pa.Schema
     batches: BatchSchema
     filter: "Filter | None"
+    pruner: Callable[..., bool] | None
     hidden: int
     cast: Callable[[pa.Table, pa.Schema], pa.Table] = cast_table
 
@@ -71,7 +72,7 @@ class Fit(NamedTuple):
                 return layout.statistics(row_group, path)
             return of_constant(pa.NA)
 
-        return self.filter is None or self.filter.may_match(self.schema, statistics_of)
+        return self.pruner is None or self.pruner(statistics_of)
 
 
 class TableDecoder(NamedTuple):
@@ -190,11 +191,11 @@ class Columns:
         to_read = [name for name in names if counts[name]] or stored.names[:1]
         schema = pa.schema(fields, self._metadata)
         try:
-            if self._filter is not None:
-                self._filter.bound(schema)
+            pruner = self._filter and self._filter.pruner(schema)
         except ValueError as error:
             raise _conflict(shard, f"{error}, unlike in", self._first.url) from error
-        return Fit(shard.url, to_read, constants, schema, self.batches, self._filter, len(hidden))
+        details = self.batches, self._filter, pruner, len(hidden)
+        return Fit(shard.url, to_read, constants, schema, *details)
 
     def _choose(self, shard: Shard) -> None:
         names = self._chosen(list(self._known))
@@ -275,7 +276,8 @@ class FixedColumns(Columns):
             if field.name in texts and field.name not in to_read
         }
         schema, to_read = pa.schema(fields, self._metadata), to_read or stored.names[:1]
-        details = self.batches, self._filter, len(hidden), cast_exactly
+        pruner = self._filter and self._filter.pruner(schema)
+        details = self.batches, self._filter, pruner, len(hidden), cast_exactly
         return Fit(shard.url, to_read, constants, schema, *details)
 
     def _constant(self, shard: Shard, field: pa.Field, text: str | None) -> pa.Scalar:

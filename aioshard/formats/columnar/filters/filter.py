@@ -61,8 +61,10 @@ class Filter:
         """Which rows match. Raises `FilterError`."""
         return matches(self.bound(table.schema), table)
 
-    def may_match(self, schema: pa.Schema, statistics_of: StatisticsOf) -> bool:
-        return by_statistics(self.bound(schema), statistics_of).true
+    def pruner(self, schema: pa.Schema) -> Callable[[StatisticsOf], bool]:
+        """A function that says whether rows with these statistics may match."""
+        bound = self.bound(schema)
+        return lambda statistics_of: by_statistics(bound, statistics_of).true
 
     def check(self, schema: pa.Schema, url: str, advice: str = "") -> None:
         """Raise `SpecError` unless these are all the columns that it needs, with fitting types."""

@@ -30,6 +30,9 @@ _MOST_JOBS = min(16, 2 * (os.cpu_count() or 1))
 _READ_SIZE = 4 * MIB  # Decoded bytes, beside which a request and a job cost little.
 _FEWEST_READS = 4  # In a quarter share, so that some are decoded while one is delivered.
 _READ_AHEAD = 48 * MIB  # What two cores decode in a tenth of a second. It grows by need.
+# Of a reader's share, a quarter is fetched ahead and a seventh decoded ahead. The allocators keep
+# about twice as much again of what decoding has freed.
+_FETCHED_PART, _DECODED_PART = 4, 7
 # Unwanted bytes are fetched to save a request if they are few, or little beside the wanted ones.
 _FREE_GAP = 1 * KIB
 _WANTED_FOR_A_GAP = 16
@@ -146,6 +149,7 @@ class Loader:
 
     def add(self, reads: Iterable[Read]) -> None:
         self._queue.reads += reads
+        self.ahead.hard_limit = max(_READ_AHEAD, self._budget.share // _FETCHED_PART)
         self.ahead.fill()
         self._has_work.set()
 
@@ -189,7 +193,7 @@ class Loader:
         if self._is_awaited():
             return True
         weight = self._last_weight + sum(read.weight for read, _ in self._jobs)
-        return len(self._jobs) < self._most_jobs and weight < self._budget.share // 4
+        return len(self._jobs) < self._most_jobs and weight < self._budget.share // _DECODED_PART
 
     async def _begin(self, read: Read, streams: list[Stream]) -> Future[RowGroupTables] | Exception:
         try:
