@@ -31,7 +31,7 @@ def events(draw, first, rows):
 
 
 def visits(draw, first, rows):
-    """An ascending id, three strings and a float: about 46 bytes a row once compressed."""
+    """An ascending id, three strings and a float: about 49 bytes a row once compressed."""
     import numpy as np
     import pyarrow as pa
 
@@ -168,7 +168,7 @@ JOBS = [
         min_ratio=0.9,
         goal_ratio=1.2,
         max_megabytes=450,
-        max_fetched=0.054,  # 8 MB.
+        max_fetched=0.05,  # Just under 8 MB.
     ),
     Job(
         name="parquet-where",
