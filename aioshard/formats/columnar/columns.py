@@ -191,7 +191,7 @@ class Columns:
         to_read = [name for name in names if counts[name]] or stored.names[:1]
         schema = pa.schema(fields, self._metadata)
         try:
-            pruner = self._filter and self._filter.pruner(schema)
+            pruner = self._filter.pruner(schema) if self._filter else None
         except ValueError as error:
             raise _conflict(shard, f"{error}, unlike in", self._first.url) from error
         details = self.batches, self._filter, pruner, len(hidden)
@@ -276,7 +276,7 @@ class FixedColumns(Columns):
             if field.name in texts and field.name not in to_read
         }
         schema, to_read = pa.schema(fields, self._metadata), to_read or stored.names[:1]
-        pruner = self._filter and self._filter.pruner(schema)
+        pruner = self._filter.pruner(schema) if self._filter else None
         details = self.batches, self._filter, pruner, len(hidden), cast_exactly
         return Fit(shard.url, to_read, constants, schema, *details)
 
