@@ -332,10 +332,12 @@ def create(spec: Name, **options: Unpack[CreateOptions]) -> Writer:
 
     Options:
         format="auto": A name or an instance as for `open`, or "raw" for bytes as they are.
-        compression="auto": "gzip", "zstd" or `None`. By default the suffix decides.
+        compression="auto": "gzip", "zstd" or `None`. By default the suffix decides, and Parquet,
+            which also takes "snappy", "lz4" and "brotli", gets "zstd".
         index=False: `True` also writes each shard's usual index; a name chooses its kind.
         max_size=None: The most bytes in a numbered shard, before compression.
         overwrite=False: Replace files that exist.
+        schema=None: For Parquet, a `pyarrow.Schema`. By default the first records decide.
 
     Raises:
         TypeError, ValueError: An option is wrong.

@@ -7,7 +7,7 @@ from aioshard.formats.base import Format
 from aioshard.formats.columnar.base import ColumnarFormat, Layout, RowGroup, Statistics
 from aioshard.formats.columnar.formats import Arrow, CarbonData, Parquet
 from aioshard.formats.csv import Csv
-from aioshard.formats.encoder import Encoder
+from aioshard.formats.encoder import ColumnarEncoder, Encoder
 from aioshard.formats.frames import Damaged, Extent, Frames, Parser
 from aioshard.formats.indexes import IndexKind
 from aioshard.formats.json import Json
@@ -23,6 +23,7 @@ __all__ = [
     "Arrow",
     "ByteLines",
     "CarbonData",
+    "ColumnarEncoder",
     "ColumnarFormat",
     "Csv",
     "Damaged",

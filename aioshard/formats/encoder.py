@@ -1,10 +1,14 @@
 """`Encoder`, and the checks that the built-in encoders share."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from aioshard.errors import SpecError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 BYTES = (bytes, bytearray, memoryview)
 
@@ -39,6 +43,23 @@ class Encoder:
 
     def accepted(self) -> None:
         """Called when a shard's first record is in. Until then it may still be refused."""
+
+
+class ColumnarEncoder(Encoder, ABC):
+    """Turns Arrow tables into a shard. The writer checks the records and makes the tables.
+
+    `compressions` are the values of `compression=` that it takes, with the default first. Of
+    `Encoder`'s members, none is used.
+    """
+
+    compressions: tuple[str, ...] = ()
+
+    @abstractmethod
+    def open_shard(self, file: BinaryIO, schema: "pa.Schema", compression: str | None) -> Any:
+        """An object with `write_table(table)` and `close()` that appends a shard to `file`.
+
+        Any thread may call it. It raises `ValueError` for a schema that it cannot store.
+        """
 
 
 class FramingEncoder(Encoder):

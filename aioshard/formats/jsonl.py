@@ -1,6 +1,7 @@
 """JSON Lines, with the results of `json.loads` at the speed of msgspec."""
 
 import json
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -103,10 +104,29 @@ class _JsonlEncoder(TextEncoder):
         except (ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError):
             pass
         try:  # Unlike msgspec, `json` writes NaN, lone surrogates and subclasses.
+            record = _plain(record)
             text = json.dumps(record, separators=(",", ":"))
             reads_back = same(json.loads(text), record)
         except (TypeError, RecursionError) as error:
             raise UnwritableError(f"the record is not JSON: {error}") from None
         if not reads_back:
-            raise ValueError("JSON has no tuples, and its keys are str")
+            raise ValueError("the keys of a JSON object are str")
         return self._line(text)
+
+    def encode_first(self, record: Any, data: bytes) -> tuple[bytes, bytes]:
+        return super().encode_first(_plain(record), data)
+
+
+def _plain(value: Any) -> Any:
+    """The value with lists for tuples, and Python's numbers and strings for NumPy's."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
+        kind = value.dtype.kind
+        if kind in "biuU" or (kind == "f" and value.dtype.itemsize <= 8):
+            return value.tolist()
+        if kind in "OT":
+            return _plain(value.tolist())
+    return value

@@ -56,19 +56,20 @@ class Writer(WriterBase):
     @as_sync(AsyncWriter.write, ctrl_c=_CTRL_C)
     def write(self, record: Any) -> None:
         with self._lock:
-            self._check_process()
-            if not self._is_open:
-                self._open()
-            self._check()
+            self._prepare()
             self._chunker.add(record)
-            if ready := self._chunker.ready:
-                self._call(lambda: self._publisher.accept(ready))
+            if self._chunker.ready:
+                self._hand_on()
 
     @as_sync(AsyncWriter.write_many, ctrl_c=_CTRL_C)
     def write_many(self, records: Iterable[Any]) -> None:
         check_many(records)
-        for record in records:
-            self.write(record)
+        is_arrow = self._chunker.is_arrow
+        for record in [records] if is_arrow(records) else records:
+            if is_arrow(record):
+                self._write_arrow(record)
+            else:
+                self.write(record)
 
     @as_sync(AsyncWriter.aclose)
     def close(self) -> None:
@@ -79,6 +80,23 @@ class Writer(WriterBase):
         if not self._portal.inherited:
             self._scope.close()  # Wakes a thread that holds the lock and waits for the store.
         self._end(self._abort, quietly=True)
+
+    def _write_arrow(self, data: Any) -> None:
+        with self._lock:
+            self._prepare()
+            for _ in self._chunker.steps(data):
+                self._check()
+                if self._chunker.ready:
+                    self._hand_on()
+
+    def _prepare(self) -> None:
+        self._check_process()
+        if not self._is_open:
+            self._open()
+        self._check()
+
+    def _hand_on(self) -> None:
+        self._call(lambda: self._publisher.accept(self._chunker.ready))
 
     def _open(self) -> None:
         try:

@@ -8,15 +8,20 @@ call the writer, so the counts of records and chunks are compared just before ea
 
 from array import array
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from copy import copy
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aioshard.arguments import KIB, MIB
 from aioshard.writing.target import Target
 
+if TYPE_CHECKING:
+    from aioshard.writing.staging import Stager
+
 _SMALLEST_CHUNK = 4 * KIB
 _LARGEST_CHUNK = 1 * MIB
+_ROWS_OVERHEAD = 256  # Roughly what each column adds to a run of staged rows.
 _RECORD_OVERHEAD = 40  # The memory of a bytes object, apart from its content.
 
 
@@ -40,7 +45,10 @@ ChunkQueue = OrderedDict[int, Chunk]
 
 
 class _OpenShard:
-    """A shard's next chunk. `offset` bytes, which hold `earlier` records, came before it."""
+    """A shard's next chunk, which `offset` bytes came before.
+
+    The shard has `earlier` records, and one more for each of `parts`.
+    """
 
     __slots__ = ("before", "earlier", "number", "offset", "parts", "previous", "size")
 
@@ -86,13 +94,53 @@ class Chunker:
         if held >= self._chunk_size and shard.size >= self._target.head_size:
             self._queue_chunk(slot, last=False)
 
-    def add_until_ready(self, records: Iterator[Any]) -> bool:
-        """Add records until a chunk is ready. Returns whether there may be more records."""
-        for record in records:
-            self.add(record)
+    def is_arrow(self, given: object) -> bool:
+        """Whether this is an Arrow batch or table, and the format takes those."""
+        return self._target.stager is not None and self._target.stager.is_arrow(given)
+
+    def steps(self, given: Iterable[Any]) -> Iterator[None]:
+        """Add records, or Arrow data. It yields whenever the caller should hand on `ready`."""
+        stager = self._target.stager
+        for item in [given] if self.is_arrow(given) else given:
+            if stager and stager.is_arrow(item):
+                for batch in stager.batches_of(item):
+                    yield from self._add_batch(stager, batch)
+            else:
+                self.add(item)
             if self.ready:
-                return True
-        return False
+                yield
+
+    def _add_batch(self, stager: "Stager", batch: Any) -> Iterator[None]:
+        limit, overhead = self._target.max_size, _ROWS_OVERHEAD * (batch.num_columns + 1)
+        while True:
+            size = self._chunk_size
+            if limit:
+                room = limit - self._shards[0].size - overhead
+                size = max(1, min(size, room if room > overhead else limit - overhead))
+            runs = yield from stager.encode_rows(batch, len(self._shards), size)
+            self._add_runs(runs)
+            for slot in range(len(self._shards)):
+                if self._shards[slot].size - self._shards[slot].offset >= self._chunk_size // 2:
+                    self._queue_chunk(slot, last=False)
+                    yield
+            batch = batch.slice(sum(count for _, count in runs))
+            if not len(batch):
+                return
+
+    def _add_runs(self, runs: list[tuple[bytes, int]]) -> None:
+        """Give each run of rows to the shard whose turn it is, all in one assignment."""
+        limit, size = self._target.max_size, self._shards[0].size
+        if limit and size and runs and size + len(runs[0][0]) > limit:
+            self._queue_chunk(0, last=True)
+        records, chunks, shards = self._records, self._chunks, self._shards.copy()
+        for turn, (data, count) in enumerate(runs, records):
+            shard = shards[turn % len(shards)] = copy(shards[turn % len(shards)])
+            shard.parts, shard.size = [*shard.parts, data], shard.size + len(data)
+            shard.earlier += count - 1
+        total = records + sum(count for _, count in runs)
+        if records != self._records or chunks != self._chunks or self._is_finished:
+            raise _reentered()
+        self._shards, self._records = shards, total
 
     def finish(self) -> None:
         self._is_finished = True

@@ -9,7 +9,7 @@ from functools import partial
 
 from aioshard.errors import AioshardError
 from aioshard.fetch import Fetcher
-from aioshard.formats.compressors import COMPRESSORS, Compressor
+from aioshard.formats.compressors import Compressor
 from aioshard.protocols import ExtendedSource, Upload
 from aioshard.runtime.tasks import Tasks
 from aioshard.runtime.threads import Threads
@@ -35,9 +35,20 @@ class UploadContext:
 
 class ShardOutput:
     def __init__(
-        self, url: str, codec: str | None, spool: Spool, raw: Spool | None, context: UploadContext
+        self,
+        url: str,
+        codec: Callable[[], Compressor] | None,
+        spool: Spool,
+        raw: Spool | None,
+        context: UploadContext,
+        *,
+        in_members: bool,
     ) -> None:
-        """With `raw`, bytes wait there, and each part becomes its own gzip member or zstd frame."""
+        """With `raw`, bytes wait there, and are compressed a part at a time.
+
+        With `in_members`, each such part becomes its own gzip member or zstd frame.
+        """
+        self._in_members = in_members
         self.url = url
         self.size = 0
         self._codec = codec
@@ -59,7 +70,8 @@ class ShardOutput:
             if self._raw.size < PART_SIZE and not last:
                 return
             async with self._context.part_slots:
-                data = await threads.run(self._compress, await self._raw.take(), True)
+                ends = last or self._in_members
+                data = await threads.run(self._compress, await self._raw.take(), ends)
         elif self._codec is not None:
             data = await threads.run(self._compress, data, last)
         self.size += len(data)
@@ -97,7 +109,8 @@ class ShardOutput:
                 await self._context.fetcher.send(self.url, upload.abort)
 
     def _compress(self, data: bytes, last: bool) -> bytes:
-        self._compressor = self._compressor or COMPRESSORS[self._codec or ""]()
+        assert self._codec is not None
+        self._compressor = self._compressor or self._codec()
         data = self._compressor.compress(data)
         if last:
             data, self._compressor = data + self._compressor.flush(), None

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable
 from functools import partial
 
-from aioshard.formats.compressors import STATE_SIZES
+from aioshard.formats.compressors import COMPRESSORS, STATE_SIZES
 from aioshard.index.sidecars import Finder
 from aioshard.resources import Resources
 from aioshard.runtime.signals import call_from_anywhere
@@ -140,7 +140,9 @@ class Publisher:
         too_large = count * STATE_SIZES.get(target.codec or "", 0) > self._memory.size // 4
         in_members = too_large and count > 1 and not target.encoder.single_stream
         url = target.names.url(number)
-        output = ShardOutput(url, target.codec, spool, raw if in_members else None, self._context)
+        codec = target.stager.new_shard if target.stager else COMPRESSORS.get(target.codec or "")
+        waiting = raw if in_members or target.stager else None
+        output = ShardOutput(url, codec, spool, waiting, self._context, in_members=in_members)
         self._pending[number] = shard = _PendingShard(output)
         return shard
 

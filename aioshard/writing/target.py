@@ -5,16 +5,17 @@ import re
 import string
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from aioshard.arguments import Size, byte_size, one_of
 from aioshard.errors import SpecError
 from aioshard.formats.auto import AutoFormat, detect_format, format_by_signature
 from aioshard.formats.base import Format
+from aioshard.formats.columnar.base import check_installed
 from aioshard.formats.compression import BY_SUFFIX as CODEC_SUFFIXES
 from aioshard.formats.compression import codec_by_name, detect_codec
 from aioshard.formats.compressors import COMPRESSORS
-from aioshard.formats.encoder import CheckHead, Encoder
+from aioshard.formats.encoder import CheckHead, ColumnarEncoder, Encoder
 from aioshard.formats.indexes import IndexKind
 from aioshard.formats.registry import BUILT_IN, check_format
 from aioshard.formats.suffixes import suffixes_of
@@ -26,6 +27,11 @@ from aioshard.shard import Shard
 from aioshard.specs import expand, parse
 from aioshard.specs.numbered import numbered_set
 from aioshard.urls import split_query
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from aioshard.writing.staging import Stager
 
 Name = str | os.PathLike[str] | Shard
 """A `Shard` is literal, as it is for a reader."""
@@ -43,6 +49,7 @@ class WriteOptions(TypedDict, total=False):
     index: bool | str
     max_size: Size | None
     overwrite: bool
+    schema: "pa.Schema | None"
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +86,8 @@ class Target:
     """The kinds of index that an earlier file of the same name may have left."""
     max_size: int | None
     overwrite: bool
+    stager: "Stager | None" = None
+    """For a columnar format. It is then also the `encoder`."""
 
 
 def check_target(spec: Name, options: WriteOptions) -> Target:
@@ -94,7 +103,16 @@ def check_target(spec: Name, options: WriteOptions) -> Target:
     else:
         raise ValueError("a Shard names one file, so it cannot go with max_size")
     format = _format(options.get("format", "auto"), url := names.url(0))
-    codec = _codec(options.get("compression", "auto"), url)
+    compression, schema = options.get("compression", "auto"), options.get("schema")
+    if format and isinstance(columnar := format.make_encoder(url, _any_head), ColumnarEncoder):
+        _index(options.get("index", False), ())
+        stager = _stager(columnar, url, schema, compression, max_size)
+        return Target(
+            names, format, stager, _any_head, 0, None, None, (), max_size, overwrite, stager
+        )
+    if schema is not None:
+        raise ValueError("schema is for writing a columnar format, such as Parquet")
+    codec = _codec(compression, url)
     kinds = () if codec_by_name(url) else (format or format_by_name(url)).index_kinds
     index = _index(options.get("index", False), kinds if format and not codec else ())
     is_auto = isinstance(format_by_name(url), AutoFormat)
@@ -108,6 +126,29 @@ def check_target(spec: Name, options: WriteOptions) -> Target:
         )
     size = 512 if sniffed else 16 if format and format.is_text else 0  # Tar's signature has 512.
     return Target(names, format, encoder, check, size, codec, index, kinds, max_size, overwrite)
+
+
+def _stager(
+    encoder: ColumnarEncoder, url: str, schema: object, codec: str | None, max_size: int | None
+) -> "Stager":
+    if codec_by_name(url):
+        raise SpecError(
+            "this format is compressed inside the file; drop the last suffix, and use compression=",
+            url=url,
+        )
+    if codec == "auto":
+        codec = next(iter(encoder.compressions), None)
+    if codec not in (None, "none", *encoder.compressions):
+        choices = ", ".join([*encoder.compressions, "none"])
+        raise SpecError(f"{codec} cannot be written; choose one of {choices}", url=url)
+    check_installed()
+    from aioshard.writing.staging import Stager
+
+    return Stager(encoder, schema, None if codec == "none" else codec, max_size)
+
+
+def _any_head(head: bytes) -> None:
+    """Accepts every start of a shard."""
 
 
 def _check_head(

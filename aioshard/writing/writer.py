@@ -4,6 +4,7 @@ import asyncio
 import weakref
 from collections.abc import AsyncIterable, Generator, Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import Any, Self
 
 from aioshard.resources import Resources
@@ -129,6 +130,8 @@ class Writer(WriterBase):
     async def write_many(self, records: Iterable[Any] | AsyncIterable[Any]) -> None:
         """Add each of `records` in turn.
 
+        For Parquet, `records` may also be an Arrow batch or table, or give several of them.
+
         Raises:
             TypeError: `records` is a single `str`, `bytes` or `dict`.
             Whatever `write` raises. The records before the failing one are written.
@@ -143,15 +146,16 @@ class Writer(WriterBase):
         check_many(records)
         if isinstance(records, AsyncIterable):
             async for record in records:
-                await self.write(record)
+                if self._chunker.is_arrow(record):
+                    await self.write_many(record)
+                else:
+                    await self.write(record)
             return
         if not self._is_open:
             await self._start()
-        rest, more = iter(records), True
-        while more:
+        for _ in chain([None], self._chunker.steps(records)):
             await self._publisher.accept(self._chunker.ready)
             self._check()
-            more = self._chunker.add_until_ready(rest)
 
     async def aclose(self) -> None:
         """Publish every shard and close the writer. After success or `abort`, it does nothing.

@@ -110,7 +110,7 @@ async def test_whatever_is_accepted_reads_back_the_same(tmp_path, format, seed):
     [
         ("a.txt", "a", ["a\nb", "a\r", b"a", "\ud800"]),
         ("a.tsv", ["a"], [["a\tb"], [], "ab", [1]]),
-        ("a.jsonl", {"a": 1}, [{1: 2}, (1,), b"a", {1}, {"a": object()}]),
+        ("a.jsonl", {"a": 1}, [{1: 2}, (b"a",), b"a", {1}, {"a": object()}]),
         ("a.csv", {"a": "1", "b": ""}, [{"a": "1"}, {"a": 1, "b": ""}, {"a": "", "b": ""}]),
         ("a.tar", {"__key__": "k", "x": b""}, [{"__key__": "a.b", "x": b""}, {"__key__": "j"}]),
         (
@@ -307,7 +307,7 @@ async def test_a_store_that_fails_ends_the_writer_with_its_error(bucket):
         ("a.txt.gz", {"index": True}),
         ("a.tar", {"index": True}),
         ("a.txt.bz2", {}),
-        ("a.parquet", {}),
+        ("a.orc", {}),
         ("folder/", {}),
         ("a", {"format": "whole"}),
     ],

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from aioshard.formats.base import Format
 from aioshard.formats.columnar.base import ColumnarFormat, Layout, LayoutSteps
+from aioshard.formats.columnar.parquet_encoder import ParquetEncoder
+from aioshard.formats.encoder import CheckHead, Encoder
 from aioshard.formats.frames import Extent, Parser
 from aioshard.protocols import SplitContext
 
@@ -22,6 +24,9 @@ class Parquet(ColumnarFormat):
 
     def has_signature(self, head: bytes) -> bool:
         return head.startswith(b"PAR1\x15")
+
+    def make_encoder(self, url: str, check_head: CheckHead) -> Encoder:
+        return ParquetEncoder()
 
     def read_layout(self, url: str, size: int, deletions: Mapping[str, bytes]) -> LayoutSteps:
         from aioshard.formats.columnar.parquet import open_layout
