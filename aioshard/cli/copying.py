@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
 
-from aioshard import CorruptError, Shard, SpecError, SplitContext
+from aioshard import AsArrow, CorruptError, Shard, SpecError, SplitContext
 from aioshard.cli.formats import TARGET_FLAG, source_format, with_options
 from aioshard.cli.output import json_lines
+from aioshard.cli.rows import converted
 from aioshard.cli.values import as_field
 from aioshard.formats import Csv, Json, Jsonl, Text
 from aioshard.formats.auto import AutoFormat, detect_format, for_reading
@@ -17,7 +18,7 @@ from aioshard.formats.base import Format
 from aioshard.formats.columnar.base import ColumnarFormat
 from aioshard.formats.compression import codec_by_name
 from aioshard.formats.csv import CsvEncoder
-from aioshard.formats.encoder import CheckHead, Encoder
+from aioshard.formats.encoder import CheckHead, ColumnarEncoder, Encoder
 from aioshard.formats.frames import Extent, Parser
 from aioshard.formats.json import JsonOrLines
 from aioshard.formats.json_values import as_line
@@ -27,6 +28,7 @@ from aioshard.sync import Client, Reader
 from aioshard.writing.target import Names, format_by_name, format_suffix
 
 _BATCH = 1024
+_ARROW_BATCH = 8192
 _LINES = {each.name for each in BUILT_IN if each.line_records}
 _BOM = codecs.BOM_UTF8
 
@@ -76,7 +78,7 @@ _FROM_COLUMNS: dict[str, tuple[Callable[[Any], Any], _Writing]] = {
 
 # A file of one of these holds one document, which records written in turn do not make.
 _DOCUMENTS = {".json", ".xml", ".html", ".yaml", ".yml", ".toml"}
-_NAME_ANOTHER = "end the target's name with .jsonl, .csv or .tsv, or pass --target-format"
+_NAME_ANOTHER = "end the target's name with .parquet, .jsonl, .csv or .tsv, or pass --target-format"
 
 
 class _DetectedFormat(AutoFormat):
@@ -130,7 +132,7 @@ class Copy:
             is_unnamed and _has_columnar_signature(client, shards, compression)
         ):
             if self._target is None:
-                raise SpecError(f"a columnar format cannot be written; {_NAME_ANOTHER}")
+                raise SpecError(f"the target's format is not named; {_NAME_ANOTHER}")
             self.reading = "auto" if is_unnamed else source
             self.convert, self._columnar_writing = _FROM_COLUMNS.get(
                 self._target, (None, self._target)
@@ -158,6 +160,8 @@ class Copy:
         return batches, writing
 
     def _begin(self, reader: Reader[Any]) -> tuple[Iterator[list[Any]], _Writing]:
+        if self._columnar_writing is not None and _is_columnar(self._target):
+            return _arrow_batches(reader), self._columnar_writing
         rest = reader.batches(_BATCH)
         first = next(rest, None)
         batches = chain([first] if first else [], rest)
@@ -174,6 +178,9 @@ class Copy:
                 return batches, source
             drops_bom = source == target and source in ("text", "tsv")
             return self._as_lines(batches, drops_bom), "byte_lines"
+        if source != target and source in ("jsonl", "json", "csv", "tsv"):
+            kind = "columnar" if _is_columnar(target) else target
+            return converted(batches, source, kind), _CsvWithNulls() if target == "csv" else target
         return batches, target
 
     def _as_lines(self, batches: Iterator[list[bytes]], drops_bom: bool) -> Iterator[list[bytes]]:
@@ -198,6 +205,20 @@ class Copy:
         return _BOM + line if number < (self._shard_count or 1) else line
 
 
+def _is_columnar(name: str | None) -> bool:
+    format = check_format(name) if name else None
+    return isinstance(format, ColumnarFormat) and isinstance(
+        format.make_encoder("", lambda head: None), ColumnarEncoder
+    )
+
+
+def _arrow_batches(reader: Reader[Any]) -> Iterator[Any]:
+    """The rows, after a table without any, so that an empty source keeps its columns too."""
+    if reader.schema is not None:
+        yield reader.schema.empty_table()
+    yield from reader.batches(AsArrow(_ARROW_BATCH))
+
+
 def _has_columnar_signature(client: Client, shards: list[Shard], compression: str) -> bool:
     """Whether the first shard is columnar. Only a reader without a format checks that."""
     first = next(filter(can_look_at, shards), None)
@@ -213,9 +234,10 @@ def _target_format(
     """The name of the format to write, or `None` if that is left to the source."""
     known = format_by_name(url) if given == "auto" else check_format(given)
     suffix = format_suffix(url)
-    if given == "auto" and suffix in _DOCUMENTS:
+    is_same = all(format_suffix(shard.url) == suffix for shard in shards)
+    # JSON Lines often go by `.json`, so that name is in doubt only if the source has it too.
+    if given == "auto" and suffix in _DOCUMENTS and (is_same or suffix != ".json"):
         # Lines that already go by such a name, as Spark's JSON parts do, may keep it.
-        is_same = all(format_suffix(shard.url) == suffix for shard in shards)
         if is_same and source.line_records and _starts_as_lines(client, source, shards):
             return None if isinstance(source, AutoFormat) else source.name
         raise SpecError(f"the records would not be one {suffix} document; {_NAME_ANOTHER}", url=url)

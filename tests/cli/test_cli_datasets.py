@@ -295,3 +295,43 @@ def test_cache_info_and_clear(cli, far, tmp_path):
     assert mine.exists()
     assert "no such folder" in cli("cache", "info", "typo", status=1)
     assert "needs --cache" in cli("count", "-", "--cache-size=1GB", status=2)
+
+
+@pytest.mark.parametrize("target", ["parquet", "jsonl", "csv", "tsv"])
+@pytest.mark.parametrize("source", ["parquet", "jsonl", "csv", "tsv"])
+def test_any_table_format_becomes_any_other(cli, source, target):
+    need_package("pyarrow")
+    typed = [{"f0": 1, "f1": None}, {"f0": 2, "f1": 'é,"'}]
+    texts = [{"f0": "1", "f1": ""}, {"f0": "2", "f1": 'é,"'}]
+    lists = [list(row.values()) for row in texts]
+    given = {"parquet": typed, "jsonl": typed, "csv": texts, "tsv": lists}
+    write(f"a.{source}", given[source])
+    cli("reshard", f"a.{source}", f"b.{target}")
+    if target in ("csv", "tsv"):
+        assert read(f"b.{target}") == given[target]
+    else:
+        is_named = (source, target) == ("tsv", "parquet")
+        assert read(f"b.{target}") == (texts if is_named else given[source])
+
+
+def test_json_fields_find_their_columns(cli):
+    write("a.jsonl", [{"a": 1}, {"b": [2], "a": 3}, {}])
+    cli("reshard", "a.jsonl", "b.tsv")
+    assert read("b.tsv") == [["1", ""], ["3", "[2]"], ["", ""]]
+    write("late.jsonl", [*[{"a": 1}] * 20_000, {"late": 2}])
+    assert "'late'" in cli("reshard", "late.jsonl", "c.csv", status=1)
+
+
+@pytest.mark.parametrize("count", [0, 5])
+def test_parquet_keeps_its_types(cli, count):
+    pa, pq = need_package("pyarrow"), need_package("pyarrow.parquet")
+    table = pa.table({"t": pa.array(range(count), pa.timestamp("ns"))})
+    pq.write_table(table, "a.parquet")
+    cli("reshard", "a.parquet", "b.parquet")
+    assert pq.read_table("b.parquet").equals(table)
+
+
+def test_json_lines_may_be_named_json(cli, tmp_path):
+    write("a.jsonl", [{"a": 1}, {"a": 2}])
+    cli("reshard", "a.jsonl", "b.json")
+    assert (tmp_path / "b.json").read_bytes() == (tmp_path / "a.jsonl").read_bytes()

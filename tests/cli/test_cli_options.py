@@ -115,7 +115,7 @@ def test_bad_workers(workers):
 BINARY = ["arrow", "feather", "ipc", "orc", "avro", "xlsx", "npy", "ARROW.gz", "carbondata"]
 
 
-@pytest.mark.parametrize("suffix", [*BINARY, "json", "json.gz", "xml"])
+@pytest.mark.parametrize("suffix", [*BINARY, "xml"])
 def test_reshard_refuses_a_format_that_it_cannot_write(tmp_path, suffix):
     source = file(tmp_path / "a.csv", b"a\n1\n2\n")
     line = complaint(run("reshard", source, tmp_path / f"b@2.{suffix}"), 1)
@@ -123,9 +123,9 @@ def test_reshard_refuses_a_format_that_it_cannot_write(tmp_path, suffix):
     assert list(tmp_path.iterdir()) == [source]
 
 
-def test_lines_may_be_named_json_if_asked_or_if_they_were(tmp_path):
+def test_lines_may_be_named_json(tmp_path):
     source = file(tmp_path / "a.csv", b"a\n1\n2\n")
-    output("reshard", source, tmp_path / "b.json", "--target-format", "jsonl")
+    output("reshard", source, tmp_path / "b.json")
     output("reshard", tmp_path / "b.json", tmp_path / "c.json")
     assert (tmp_path / "c.json").read_bytes() == b'{"a":"1"}\n{"a":"2"}\n'
 
