@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from aioshard.arguments import Size, byte_size, one_of
 from aioshard.errors import SpecError
 from aioshard.formats.auto import AutoFormat, detect_format, format_by_signature
+from aioshard.formats.auto import check_head as check_readable_head
 from aioshard.formats.base import Format
 from aioshard.formats.columnar.base import check_installed
 from aioshard.formats.compression import BY_SUFFIX as CODEC_SUFFIXES
@@ -160,6 +161,10 @@ def _check_head(
     if not compressed and detect_codec(url, head) is not None:
         raise ValueError("a shard that starts with this record would be taken for compressed")
     is_other = sniffed and format_by_signature(head).name != format.name
+    try:
+        check_readable_head(format, head, url)
+    except SpecError:
+        is_other = True
     if is_other or (format.is_text and UNSUPPORTED.match(head)):
         raise ValueError("with this record, the shard's start would be taken for a binary format")
 
