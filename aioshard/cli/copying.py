@@ -78,7 +78,7 @@ _FROM_COLUMNS: dict[str, tuple[Callable[[Any], Any], _Writing]] = {
 
 # A file of one of these holds one document, which records written in turn do not make.
 _DOCUMENTS = {".json", ".xml", ".html", ".yaml", ".yml", ".toml"}
-_NAME_ANOTHER = "end the target's name with .parquet, .jsonl, .csv or .tsv, or pass --target-format"
+_NAME_ANOTHER = "end the target's name with .jsonl, .csv, .tsv or .parquet, or pass --target-format"
 
 
 class _DetectedFormat(AutoFormat):
