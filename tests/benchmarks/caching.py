@@ -30,9 +30,10 @@ PEER_SETTINGS = [
 ]
 
 
-def fresh(side, processes=1, **arguments):
+def fresh(side, processes=1, module="caching", **arguments):
     """The figures of new processes, which start work together once all have done their imports."""
-    command = [sys.executable, "-m", "tests.benchmarks.sides.caching", side, json.dumps(arguments)]
+    module = f"tests.benchmarks.sides.{module}"
+    command = [sys.executable, "-m", module, side, json.dumps(arguments)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with ExitStack() as stack:
         started = [

@@ -81,8 +81,8 @@ def write_with_smart_open(url, size, storage_options, part_size, checksums):
     return work
 
 
-def main():
-    work = globals()[sys.argv[1]](**json.loads(sys.argv[2]))
+def main(sides):
+    work = sides[sys.argv[1]](**json.loads(sys.argv[2]))
     print("ready", flush=True)
     sys.stdin.read()
     began = time.perf_counter()
@@ -92,4 +92,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(globals())
