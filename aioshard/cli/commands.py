@@ -34,6 +34,8 @@ from aioshard.cli.options import (
 )
 from aioshard.cli.output import lines, renderer, write
 from aioshard.cli.schemas import described
+from aioshard.cli.selection import Columns, Filters, Schema, selection, with_positions
+from aioshard.cli.terminal import has_columns, show_table
 from aioshard.reading.listing import passed_over_notice
 from aioshard.resolve import Listed
 from aioshard.urls import redact
@@ -83,6 +85,9 @@ def _long_line(shard: aioshard.Shard) -> str:
 @app.command()
 def cat(
     specs: Specs,
+    columns: Columns = None,
+    filter: Filters = None,
+    schema: Schema = None,
     format: Format = "auto",
     format_option: FormatOptions = None,
     compression: Compression = "auto",
@@ -99,6 +104,7 @@ def cat(
     """Print every record, one a line."""
     client = client_options(option, cache, cache_size)
     options = {"compression": compression, "max_record": max_record, "on_error": on_error}
+    options |= selection(columns, filter, schema)
     order = {"shuffle": shuffle, "seed": seed, "rank": rank, "world_size": world_size}
     chosen = _format(specs, format, format_option, client)
     # A bar would be drawn among the records if they go to the terminal too.
@@ -110,6 +116,9 @@ def cat(
 def head(
     specs: Specs,
     records: Annotated[int, typer.Option("--records", "-n", min=0, help="How many.")] = 10,
+    columns: Columns = None,
+    filter: Filters = None,
+    schema: Schema = None,
     format: Format = "auto",
     format_option: FormatOptions = None,
     compression: Compression = "auto",
@@ -123,13 +132,19 @@ def head(
     cache_size: CacheSize = None,
     option: Storage = None,
 ) -> None:
-    """Print the first records."""
+    """Print the first records. On a terminal, those with named columns form a table."""
     client = client_options(option, cache, cache_size)
     options = {"compression": compression, "max_record": max_record, "on_error": on_error}
+    options |= selection(columns, filter, schema)
     order = {"shuffle": shuffle, "seed": seed, "rank": rank, "world_size": world_size}
     chosen = _format(specs, format, format_option, client)
     with _open(specs, chosen, client, False, **options, **order) as reader:
-        _print_records(reader, format, records)
+        if not (sys.stdout.isatty() and records):
+            _print_records(reader, format, records)
+        elif has_columns(first := next(reader.batches(records), [])):
+            show_table(first)
+        elif first:
+            write(renderer(format, reader.shards)(first))
 
 
 def _print_records(reader: aioshard.sync.Reader[Any], format: str, most: int) -> None:
@@ -143,6 +158,9 @@ def _print_records(reader: aioshard.sync.Reader[Any], format: str, most: int) ->
 @app.command()
 def count(
     specs: Specs,
+    columns: Columns = None,
+    filter: Filters = None,
+    schema: Schema = None,
     format: Format = "auto",
     format_option: FormatOptions = None,
     compression: Compression = "auto",
@@ -159,9 +177,14 @@ def count(
     """Print the number of records."""
     client = client_options(option, cache, cache_size)
     options = {"compression": compression, "max_record": max_record, **worker_options(workers)}
+    options |= selection(columns, filter, schema)
+    if filter and save:
+        raise typer.BadParameter(
+            "a manifest counts every row, so leave out --filter.", param_hint="--save"
+        )
     chosen = _format(specs, format, format_option, client)
     with manifest_to(save) as counted, _open(specs, chosen, client, True, **options) as reader:
-        if reader.schema is None:
+        if filter or schema or reader.schema is None:
             for shard, records in reader.by_shard():
                 counted.append(replace(shard, records=sum(map(len, records.batches(_BATCH)))))
         else:
@@ -247,4 +270,5 @@ def _open(
     **options: Any,
 ) -> aioshard.sync.Reader[Any]:
     progress = progress and sys.stderr.isatty()
+    options = with_positions(options, format, lambda: aioshard.sync.ls(specs, **client))
     return aioshard.sync.open(specs, format=format, progress=progress, **client, **options)

@@ -111,6 +111,8 @@ class Copy:
         compression: str,
         target_format: str,
         target_options: list[str] | None,
+        *,
+        selects: bool,
     ) -> None:
         self._source = source = detect_format(shards) if format == "auto" else check_format(format)
         self._target = _target_format(client, target_format, names.url(0), source, shards)
@@ -120,7 +122,7 @@ class Copy:
             name = str(self._target) if as_target else format
             self._source = source = check_format(source_format(name, options, lambda: shards))
         # Options may change a line's bytes, so lines are then decoded and written anew.
-        self._copies_lines = not (options or target_options)
+        self._copies_lines = not (options or target_options or selects)
         # With @N, the first N records each start a shard. With `None`, any record may.
         self._shard_count = len(names.fixed) or None
         self.reading: Format[Any] | str = source
@@ -173,6 +175,10 @@ class Copy:
             if source == "text" and self._target in _LINES:
                 source = self._target
         target = self._target or source
+        if source == target and source in ("csv", "tsv") and reader.schema is not None:
+            return converted(
+                batches, source, target
+            ), _CsvWithNulls() if target == "csv" else target
         if {source, target} <= _LINES and (source == target or "byte_lines" in (source, target)):
             if not self._copies_lines and source != "byte_lines":
                 return batches, source

@@ -29,6 +29,7 @@ from aioshard.cli.options import (
 )
 from aioshard.cli.output import lines, write
 from aioshard.cli.overlap import refuse_overlap
+from aioshard.cli.selection import Columns, Filters, Schema, selection, with_positions
 from aioshard.cli.verifying import check_shards
 from aioshard.sync.client import shards_to_read
 from aioshard.urls import redact
@@ -91,6 +92,9 @@ def reshard(
             metavar="TARGET", help="One name, out@16.tsv, or out-{:05}.tar with --max-size."
         ),
     ],
+    columns: Columns = None,
+    filter: Filters = None,
+    schema: Schema = None,
     shuffle: Shuffle = False,
     seed: Seed = 0,
     shuffle_buffer: Annotated[
@@ -131,6 +135,7 @@ def reshard(
         given = source_format(format, None if format == "auto" else format_option, list)
         shards = shards_to_read(client, sources, {"format": given, "compression": compression})
         refuse_overlap(client, shards, names)
+        selected = with_positions(selection(columns, filter, schema), format, lambda: shards)
         copy = Copy(
             client,
             shards,
@@ -140,8 +145,9 @@ def reshard(
             compression,
             target_format,
             target_format_option,
+            selects=bool(selected),
         )
-        reading: dict[str, Any] = {"max_record": max_record, "on_error": on_error}
+        reading: dict[str, Any] = {"max_record": max_record, "on_error": on_error, **selected}
         # Other records cost as much to fetch from a process as to decode here.
         pool = worker_options(workers, copy.convert)
         with client.open(
