@@ -17,7 +17,10 @@ from tests.benchmarks.run import allow_many_files, isolate
 # These print tables of their own.
 ALONE = {
     name: [sys.executable, "-m", f"tests.benchmarks.{name}"]
-    for name in ("bounds", "cores", "shuffle", "caching", "carbon", "compat", "loaders", "service")
+    for name in (
+        *("bounds", "cores", "shuffle", "caching", "parquet_out"),
+        *("carbon", "compat", "loaders", "service"),
+    )
 }
 NAMES = [*JOBS, *ALONE]
 PEERS = sorted({peer.name for job in JOBS.values() for peer in job.peers})
