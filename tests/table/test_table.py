@@ -107,7 +107,7 @@ async def test_many_shards_are_one_table(far, store, kind):
         ("part-0", b"only\n"),
         ("a.rec", (DATA / "recordio/mxnet_magic.rec").read_bytes()),
         (
-            "a.tfrecord-00000-of-00003",
+            "a.tfrecord-00000-of-00001",
             (DATA / "tfrecord/examples-00000-of-00003.tfrecord").read_bytes(),
         ),
     ],
